@@ -1,0 +1,1 @@
+"""Tables, comparisons, figures and the report, all rebuilt from records."""
