@@ -1,0 +1,79 @@
+"""Any model of timm (Wightman 2019), pretrained or not."""
+
+from contextlib import suppress
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor
+
+from fsbench.backbones.base import Backbone
+from fsbench.errors import UserError, unknown
+from fsbench.settings.backbones import Conv4Settings, ResNet12Settings, WideResNetSettings
+from fsbench.settings.base import BackboneSettings
+
+BUILT_IN = (Conv4Settings.key, ResNet12Settings.key, WideResNetSettings.key)
+
+
+class TimmBackbone(Backbone):
+    """A convolutional model gives its last map, and a transformer its pooled token as a 1x1 map."""
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__()
+        self.layers = self.model_at(settings, image_size)
+        expected = timm.data.resolve_model_data_config(self.layers)
+        self.mean, self.std = tuple(expected["mean"]), tuple(expected["std"])
+        try:
+            with torch.no_grad():
+                self.eval().feature_maps(torch.zeros(1, 3, image_size, image_size))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{settings.name} cannot take images of {image_size} px ({error}). "
+                f"Set image_size to its usual {expected['input_size'][-1]}."
+            ) from error
+        self.train()
+
+    @staticmethod
+    def model_at(settings: BackboneSettings, image_size: int) -> torch.nn.Module:
+        # timm has no way to ask which of these a model takes: one that it does not is a TypeError.
+        for options in ({"img_size": image_size, "dynamic_img_pad": True}, {"img_size": image_size}):
+            with suppress(TypeError, AssertionError):
+                return create(settings, **options)
+        return create(settings)
+
+    def feature_maps(self, images: Tensor) -> Tensor:
+        model: Any = self.layers
+        features = model.forward_features(images)
+        if not isinstance(features, Tensor) or features.ndim != 4:
+            return model.forward_head(features, pre_logits=True)[:, :, None, None]
+        channels_last = getattr(model, "output_fmt", "") == "NHWC" or features.shape[1] != model.num_features
+        return features.permute(0, 3, 1, 2) if channels_last else features
+
+
+def create(settings: BackboneSettings, **options: Any) -> torch.nn.Module:
+    check_name(settings)
+    try:
+        return timm.create_model(settings.name, pretrained=settings.pretrained, num_classes=0, **options)
+    except OSError as error:
+        raise UserError(
+            f"Could not get the weights of {settings.name}: {error}\n"
+            "Run once with network access, or point HF_HOME at a cache that holds them."
+        ) from error
+
+
+def check_name(settings: BackboneSettings) -> None:
+    architecture, _, tag = settings.name.partition(".")
+    if not timm.is_model(architecture):
+        raise unknown("backbone", settings.name, [*BUILT_IN, *timm.list_models()])
+    with_weights = timm.list_pretrained(f"{architecture}.*")
+    if tag and settings.name not in with_weights:
+        raise unknown("timm weights", settings.name, with_weights)
+    if settings.pretrained and not timm.is_model_pretrained(architecture):
+        raise UserError(f"timm has no pretrained weights for {settings.name}. Set backbone.pretrained=false.")
+
+
+def fetch(settings: BackboneSettings) -> None:
+    """Check the name, and download the weights now: a compute node may have no network."""
+    check_name(settings)
+    if settings.pretrained:
+        create(settings)
