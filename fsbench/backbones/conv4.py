@@ -1,9 +1,11 @@
 """Conv-4: Vinyals et al., "Matching Networks for One Shot Learning", NeurIPS 2016."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fsbench.backbones.base import Backbone, check_built_in
+from fsbench.backbones.batch_norm import BatchNorm
+from fsbench.backbones.convolution import Convolution
+from fsbench.backbones.pooling import relu_pool
 from fsbench.settings.backbones import Conv4Settings
 
 
@@ -12,11 +14,11 @@ class ConvBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)  # batch norm would cancel a bias
-        self.norm = nn.BatchNorm2d(outputs)
+        self.conv = Convolution(inputs, outputs)
+        self.norm = BatchNorm(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.relu(F.max_pool2d(self.norm(self.conv(maps)), 2))
+        return relu_pool(self.norm(self.conv(maps)))
 
 
 class Conv4(Backbone):

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fsbench.backbones.convolution import Convolution
+
 
 @contextmanager
 def frozen_statistics(module: nn.Module) -> Iterator[None]:
@@ -20,8 +22,8 @@ def frozen_statistics(module: nn.Module) -> Iterator[None]:
             norm.track_running_stats = True
 
 
-def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    """A convolution of a residual network: padded, without bias, initialised as in He et al. 2015."""
-    layer = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Convolution:
+    """A convolution of a residual network, initialised as in He et al. 2015."""
+    layer = Convolution(inputs, outputs, size, stride)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     return layer

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fsbench.backbones.base import Backbone, check_built_in
+from fsbench.backbones.batch_norm import BatchNorm
 from fsbench.backbones.layers import convolution
 from fsbench.settings.backbones import ResNet12Settings
 
@@ -19,9 +20,9 @@ class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.convs = nn.ModuleList(convolution(width, outputs) for width in (inputs, outputs, outputs))
-        self.norms = nn.ModuleList(nn.BatchNorm2d(outputs) for _ in self.convs)
+        self.norms = nn.ModuleList(BatchNorm(outputs) for _ in self.convs)
         self.shortcut = convolution(inputs, outputs, size=1)
-        self.shortcut_norm = nn.BatchNorm2d(outputs)
+        self.shortcut_norm = BatchNorm(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
         residual = self.norms[0](self.convs[0](maps))

@@ -1,11 +1,13 @@
 """Any model of timm (Wightman 2019), pretrained or not."""
 
-from contextlib import suppress
+from contextlib import nullcontext
 from typing import Any
 
 import timm
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fsbench.backbones.base import Backbone
 from fsbench.errors import UserError, unknown
@@ -20,38 +22,40 @@ class TimmBackbone(Backbone):
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__()
-        self.layers = self.model_at(settings, image_size)
-        expected = timm.data.resolve_model_data_config(self.layers)
+        check_name(settings)
+        with torch.device("meta"):
+            usual = timm.create_model(settings.name, num_classes=0)
+        expected = timm.data.resolve_model_data_config(usual)
         self.mean, self.std = tuple(expected["mean"]), tuple(expected["std"])
+        patch = getattr(getattr(usual, "patch_embed", None), "patch_size", 1)
+        self.margin = -image_size % (patch if isinstance(patch, int) else patch[0])  # completes the patches
+        # timm resamples pretrained position embeddings to the size that a model is built for.
+        sized = {"img_size": image_size + self.margin} if usual.pretrained_cfg.get("fixed_input_size") else {}
         try:
+            self.layers = create(settings, **sized)
             with torch.no_grad():
                 self.eval().feature_maps(torch.zeros(1, 3, image_size, image_size))
-        except (AssertionError, RuntimeError, ValueError) as error:
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             raise UserError(
                 f"{settings.name} cannot take images of {image_size} px ({error}). "
                 f"Set image_size to its usual {expected['input_size'][-1]}."
             ) from error
         self.train()
 
-    @staticmethod
-    def model_at(settings: BackboneSettings, image_size: int) -> torch.nn.Module:
-        # timm has no way to ask which of these a model takes: one that it does not is a TypeError.
-        for options in ({"img_size": image_size, "dynamic_img_pad": True}, {"img_size": image_size}):
-            with suppress(TypeError, AssertionError):
-                return create(settings, **options)
-        return create(settings)
-
     def feature_maps(self, images: Tensor) -> Tensor:
         model: Any = self.layers
-        features = model.forward_features(images)
-        if not isinstance(features, Tensor) or features.ndim != 4:
-            return model.forward_head(features, pre_logits=True)[:, :, None, None]
+        if self.margin:
+            images = F.pad(images, [self.margin // 2, (self.margin + 1) // 2] * 2)
+        # Learned views take a second derivative, which only the plain attention kernel has.
+        with sdpa_kernel(SDPBackend.MATH) if images.requires_grad else nullcontext():
+            features = model.forward_features(images)
+            if not isinstance(features, Tensor) or features.ndim != 4:
+                return model.forward_head(features, pre_logits=True)[:, :, None, None]
         channels_last = getattr(model, "output_fmt", "") == "NHWC" or features.shape[1] != model.num_features
         return features.permute(0, 3, 1, 2) if channels_last else features
 
 
 def create(settings: BackboneSettings, **options: Any) -> torch.nn.Module:
-    check_name(settings)
     try:
         return timm.create_model(settings.name, pretrained=settings.pretrained, num_classes=0, **options)
     except OSError as error:

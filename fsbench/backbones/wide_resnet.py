@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fsbench.backbones.base import Backbone, check_built_in
+from fsbench.backbones.batch_norm import BatchNorm
 from fsbench.backbones.layers import convolution
 from fsbench.settings.backbones import WideResNetSettings
 
@@ -13,18 +13,13 @@ WIDTHS = (16, 160, 320, 640)
 BLOCKS_PER_GROUP = 4
 
 
-class NormReLU(nn.BatchNorm2d):
-    def forward(self, maps: Tensor) -> Tensor:
-        return F.relu(super().forward(maps))
-
-
 class WideBlock(nn.Module):
     """Two pre-activated 3x3 convolutions beside a shortcut."""
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.norm1, self.conv1 = NormReLU(inputs), convolution(inputs, outputs, stride=stride)
-        self.norm2, self.conv2 = NormReLU(outputs), convolution(outputs, outputs)
+        self.norm1, self.conv1 = BatchNorm(inputs, relu=True), convolution(inputs, outputs, stride=stride)
+        self.norm2, self.conv2 = BatchNorm(outputs, relu=True), convolution(outputs, outputs)
         reshapes = inputs != outputs or stride != 1
         self.shortcut = convolution(inputs, outputs, size=1, stride=stride) if reshapes else None
 
@@ -39,7 +34,7 @@ class WideGroup(nn.Sequential):
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         later = (WideBlock(outputs, outputs, 1) for _ in range(BLOCKS_PER_GROUP - 1))
-        super().__init__(WideBlock(inputs, outputs, stride), *later, NormReLU(outputs))
+        super().__init__(WideBlock(inputs, outputs, stride), *later, BatchNorm(outputs, relu=True))
 
 
 class WideResNet(Backbone):
@@ -47,4 +42,4 @@ class WideResNet(Backbone):
         super().__init__()
         check_built_in(settings, image_size, smallest=8)
         groups = (WideGroup(inputs, outputs, stride=2) for inputs, outputs in pairwise(WIDTHS))
-        self.layers = nn.Sequential(convolution(3, WIDTHS[0]), NormReLU(WIDTHS[0]), *groups)
+        self.layers = nn.Sequential(convolution(3, WIDTHS[0]), BatchNorm(WIDTHS[0], relu=True), *groups)
