@@ -34,5 +34,5 @@ def check_built_in(settings: BackboneSettings, image_size: int, smallest: int) -
         )
     if settings.pretrained:
         raise UserError(
-            f"{settings.name} has no pretrained weights. Use a timm model such as resnet18, or a finished run."
+            f"{settings.name} has no pretrained weights. Use a timm model such as resnet18, or a run."
         )

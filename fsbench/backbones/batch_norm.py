@@ -33,6 +33,14 @@ class BatchNorm(nn.BatchNorm2d):
         share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
         return self.running_mean, self.running_var, share
 
+    @torch.no_grad()
+    def record(self, mean: Tensor, variance: Tensor, count: int) -> None:
+        """Update the running statistics as a batch with these would."""
+        running_mean, running_var, share = self.count_batch()
+        if running_mean is not None and running_var is not None:
+            running_mean.lerp_(mean, share)
+            running_var.lerp_(variance * (count / (count - 1)), share)
+
 
 class Normalise(torch.autograd.Function):
     @staticmethod
@@ -79,7 +87,7 @@ class NormaliseBackward(torch.autograd.Function):
         gain = weight * r
 
         def combine(constant: Tensor, of_z: Tensor, *terms: tuple[Tensor, Tensor]) -> Tensor:
-            # The constant goes in first: added to a rounded bfloat16 term, it would be too small to count.
+            # The small terms go in first: added to a rounded bfloat16 value, they would be lost.
             total = torch.batch_norm(
                 x, of_z * r, constant, mean, torch.full_like(r, 0.5), False, 0.0, 0.5, False
             )
@@ -104,7 +112,7 @@ def where_positive(gradient: Tensor, rectified: Tensor | None) -> Tensor:
 
 
 def channel_means(maps: Tensor, other: Tensor, centre: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    """E[maps] and E[maps * (other - centre) * scale] in one pass, accumulated at the precision of `centre`."""
+    """E[maps] and E[maps * (other - centre) * scale] in one pass, summed at the precision of `centre`."""
     _, products, sums = aten.native_batch_norm_backward(
         maps, other, scale, None, None, centre, scale, True, 0.0, [False, True, True]
     )

@@ -1,12 +1,20 @@
 """Conv-4: Vinyals et al., "Matching Networks for One Shot Learning", NeurIPS 2016."""
 
-from torch import Tensor, nn
+from typing import Any
 
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fsbench.backbones.autograd import eager
 from fsbench.backbones.base import Backbone, check_built_in
 from fsbench.backbones.batch_norm import BatchNorm
 from fsbench.backbones.convolution import Convolution
+from fsbench.backbones.patches import output_moments
 from fsbench.backbones.pooling import relu_pool
 from fsbench.settings.backbones import Conv4Settings
+
+CHUNK = 2**21  # activations that stay in the CPU's cache from the convolution to the pooling
 
 
 class ConvBlock(nn.Module):
@@ -18,7 +26,26 @@ class ConvBlock(nn.Module):
         self.norm = BatchNorm(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
+        activations = maps[:, 0].numel() * self.conv.out_channels
+        if not (eager() and maps.is_cpu) or activations < CHUNK:
+            return relu_pool(self.norm(self.conv(maps)))
+        if not self.training and not torch.is_grad_enabled():
+            return self.folded(maps, self.norm.running_mean, self.norm.running_var)
+        if self.training and self.conv.in_channels <= 3 and not maps.requires_grad:
+            with torch.autocast("cpu", enabled=False):
+                mean, variance = output_moments(maps, self.conv.weight)
+            self.norm.record(mean, variance, count=maps[:, 0].numel())
+            return self.folded(maps, mean, variance)
         return relu_pool(self.norm(self.conv(maps)))
+
+    def folded(self, maps: Tensor, mean: Any, variance: Any) -> Tensor:
+        """With known statistics, batch norm is part of the convolution, and images are independent."""
+        gain = self.norm.weight * (variance + self.norm.eps).rsqrt()
+        weight, bias = self.conv.weight * gain[:, None, None, None], self.norm.bias - mean * gain
+        images = max(1, CHUNK // (maps[0, 0].numel() * len(weight)))
+        return torch.cat(
+            [relu_pool(F.conv2d(chunk, weight, bias, padding=1)) for chunk in maps.split(images)]
+        )
 
 
 class Conv4(Backbone):

@@ -36,9 +36,8 @@ class Partial(torch.autograd.Function):
     def forward(ctx: Any, first: Tensor, second: Tensor, role: int, geometry: Geometry) -> Tensor:
         ctx.save_for_backward(first, second)
         ctx.role, ctx.geometry = role, geometry
-        with torch.autocast(first.device.type, enabled=False):
-            first, second = (each.contiguous(memory_format=torch.channels_last) for each in (first, second))
-            return geometry.partial(role, first, second)
+        first, second = (each.contiguous(memory_format=torch.channels_last) for each in (first, second))
+        return geometry.partial(role, first, second)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -57,7 +56,7 @@ def convolve(maps: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
     if not (torch.is_grad_enabled() and eager()):
         return F.conv2d(maps, weight, None, stride, weight.shape[-1] // 2)
     device = maps.device.type
-    if torch.is_autocast_enabled(device) and maps.dtype != torch.float64:
+    if not maps.is_meta and torch.is_autocast_enabled(device) and maps.dtype != torch.float64:
         maps, weight = (each.to(torch.get_autocast_dtype(device)) for each in (maps, weight))
     return Partial.apply(
         traceable(maps), traceable(weight), OUTPUT, Geometry(maps.shape, weight.shape, stride)

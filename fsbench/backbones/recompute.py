@@ -26,7 +26,7 @@ class Recomputed(nn.Module):
 
 
 def blocks_of(network: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
-    """(parent, name, block) for the outermost members of a network's sequences that have layers of their own."""
+    """(parent, name, block) for each outermost member of a sequence that has layers of its own."""
     for name, child in network.named_children():
         if isinstance(child, nn.Sequential | nn.ModuleList):
             yield from blocks_of(child)

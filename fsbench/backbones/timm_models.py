@@ -1,13 +1,11 @@
 """Any model of timm (Wightman 2019), pretrained or not."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import timm
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fsbench.backbones.base import Backbone
 from fsbench.errors import UserError, unknown
@@ -33,6 +31,7 @@ class TimmBackbone(Backbone):
         sized = {"img_size": image_size + self.margin} if usual.pretrained_cfg.get("fixed_input_size") else {}
         try:
             self.layers = create(settings, **sized)
+            self.attentions: list[Any] = [m for m in self.layers.modules() if getattr(m, "fused_attn", False)]
             with torch.no_grad():
                 self.eval().feature_maps(torch.zeros(1, 3, image_size, image_size))
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
@@ -46,11 +45,11 @@ class TimmBackbone(Backbone):
         model: Any = self.layers
         if self.margin:
             images = F.pad(images, [self.margin // 2, (self.margin + 1) // 2] * 2)
-        # Learned views take a second derivative, which only the plain attention kernel has.
-        with sdpa_kernel(SDPBackend.MATH) if images.requires_grad else nullcontext():
-            features = model.forward_features(images)
-            if not isinstance(features, Tensor) or features.ndim != 4:
-                return model.forward_head(features, pre_logits=True)[:, :, None, None]
+        for layer in self.attentions:  # learned views take a second derivative, which the fused kernel lacks
+            layer.fused_attn = not images.requires_grad
+        features = model.forward_features(images)
+        if not isinstance(features, Tensor) or features.ndim != 4:
+            return model.forward_head(features, pre_logits=True)[:, :, None, None]
         channels_last = getattr(model, "output_fmt", "") == "NHWC" or features.shape[1] != model.num_features
         return features.permute(0, 3, 1, 2) if channels_last else features
 
