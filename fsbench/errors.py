@@ -8,6 +8,13 @@ class UserError(Exception):
     """A mistake in a command, a setting or a file. The message names the cause and the fix."""
 
 
+class DivergedError(UserError):
+    """Takes the symptom."""
+
+    def __str__(self) -> str:
+        return f"The model diverged: {self.args[0]}. It has no score. Try a lower rate, as in --set lr=0.01."
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The refusal of an unknown name, with the nearest known ones."""
     names = sorted(known)

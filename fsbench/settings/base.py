@@ -39,11 +39,14 @@ class HeadSettings(Component):
     input: ClassVar[Literal["vectors", "maps", "images"]] = "vectors"
     transductive: ClassVar[bool] = False  # a prediction may depend on the other queries
     needs_training: ClassVar[bool] = False  # its weights are useless on another run's features
+    calibrated: ClassVar[bool] = False  # `calibrate` gets the training split's features before it is scored
 
     name: str
 
 
 class TermSettings(Component):
+    uses_episodes: ClassVar[bool] = True  # if no term does, the training classes need not fit an episode
+
     weight: NonNegativeFloat = 1.0
 
     def check(self, spec: Any) -> None:

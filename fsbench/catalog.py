@@ -1,0 +1,112 @@
+"""Finds recipes, presets and components by name."""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import fsbench.settings
+from fsbench import plugins
+from fsbench.errors import UserError, unknown
+from fsbench.files import read_toml, slug
+from fsbench.paths import bundled
+from fsbench.settings.base import Component
+
+PRESETS = ("paper", "cpu", "smoke")
+Kind = TypeVar("Kind", bound=Component)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    path: Path
+    title: str
+    description: str
+    citation: str
+    extends: str | None
+    plugins: list[Path]
+    settings: dict[str, Any]
+    presets: dict[str, dict[str, Any]]
+
+
+def read_recipe(path: Path) -> Recipe:
+    values = read_toml(path)
+
+    def take(key: str, kind: type, default: Any) -> Any:
+        if key in values and not isinstance(values[key], kind):
+            wanted = {str: "text in quotes", list: "a list", dict: "a table"}[kind]
+            raise UserError(f"In {path}, {key} must be {wanted}.")
+        return values.pop(key, default)
+
+    presets = take("presets", dict, {})
+    for name, section in presets.items():
+        if name not in PRESETS or not isinstance(section, dict):
+            raise unknown(f"preset section in {path}:", name, PRESETS)
+    return Recipe(
+        name=path.stem,
+        path=path,
+        title=take("title", str, path.stem),
+        description=take("description", str, ""),
+        citation=take("citation", str, ""),
+        extends=take("extends", str, None),
+        plugins=[path.parent / str(name) for name in take("plugins", list, [])],
+        presets=presets,
+        settings=values,
+    )
+
+
+@cache
+def recipes() -> dict[str, Recipe]:
+    return {path.stem: read_recipe(path) for path in sorted(bundled("methods").glob("*.toml"))}
+
+
+def recipe(name: str, beside: Path = Path()) -> Recipe:
+    """A recipe by its path, its name or its title (`PN+VLCL`), in any letter case."""
+    if name.lower().endswith(".toml"):
+        return read_recipe(beside / Path(name).expanduser())
+    for known in recipes().values():
+        if _spelling(name) in (_spelling(known.name), _spelling(known.title)):
+            return known
+    raise unknown("method", name.lower(), recipes())
+
+
+def _spelling(name: str) -> str:
+    return slug(name.replace("++", " plus plus"))
+
+
+def lineage(last: Recipe) -> list[Recipe]:
+    """The recipes that `last` extends, the oldest first, and itself."""
+    chain = [last]
+    while chain[0].extends:
+        base = recipe(chain[0].extends, chain[0].path.parent)
+        if any(base.path.samefile(seen.path) for seen in chain):
+            raise UserError(f"{last.path} extends itself, through {base.path}.")
+        chain.insert(0, base)
+    return chain
+
+
+def preset(name: str) -> dict[str, Any]:
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return read_toml(bundled(f"methods/presets/{name}.toml"))
+
+
+@cache
+def _builtin_modules() -> list[ModuleType]:
+    found = pkgutil.iter_modules(fsbench.settings.__path__, "fsbench.settings.")
+    return [importlib.import_module(module.name) for module in found]
+
+
+def components(kind: type[Kind], plugged: Mapping[str, str] | None = None) -> dict[str, type[Kind]]:
+    """The settings classes of one kind by key: fsbench's own, and those of the plug-ins {name: hash}."""
+    modules = _builtin_modules() + [plugins.load(*plugin) for plugin in sorted((plugged or {}).items())]
+    return {
+        value.key: value
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, kind) and "key" in vars(value)
+    }

@@ -1,0 +1,41 @@
+"""An encoder and its head, built from a spec or loaded from a run."""
+
+import torch
+from torch import nn
+
+from fsbench import records, tensors
+from fsbench.backbones.encoder import Encoder
+from fsbench.heads.base import Head
+from fsbench.records import Record
+from fsbench.settings.base import HeadSettings
+from fsbench.spec import Spec, parse
+
+
+class Model(nn.Module):
+    def __init__(self, spec: Spec, trained: bool = False) -> None:
+        """`trained`: the weights are about to be replaced, so none need be fetched."""
+        super().__init__()
+        self.spec = spec
+        backbone = spec.backbone.model_copy(update={"pretrained": False}) if trained else spec.backbone
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(spec.seed)
+            self.encoder = Encoder(backbone, spec.image_size, spec.precision)
+            self.head: Head = spec.head.build(self.encoder.shape)
+
+    def head_for(self, settings: HeadSettings) -> Head:
+        """The model's own head, or another for the same features. A learned one keeps its weights."""
+        if settings == self.spec.head:
+            return self.head
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.spec.seed)
+            head = settings.build(self.encoder.shape)
+        if settings.needs_training:
+            head.load_state_dict(self.head.state_dict())
+        return head
+
+
+def load_model(run: Record) -> Model:
+    """The weights that a finished run kept, on the CPU and in evaluation mode."""
+    model = Model(parse(Spec, run.spec), trained=True)
+    model.load_state_dict(tensors.read(run.folder / records.WEIGHTS)[0])
+    return model.eval()

@@ -1,0 +1,30 @@
+"""A spatial transformer (Jaderberg et al., NeurIPS 2015) that only scales and shifts."""
+
+import torch
+from torch import Tensor, nn
+
+from fsbench.backbones.encoder import Encoder
+from fsbench.settings.backbones import Conv4Settings
+from fsbench.settings.terms import ViewSettings
+
+
+class SpatialTransformer(nn.Module):
+    """Chooses a box for each image: its scale and shift, as `data.augment.crop` takes them."""
+
+    def __init__(self, settings: ViewSettings, image_size: int, precision: str = "float32") -> None:
+        super().__init__()
+        self.settings = settings
+        self.localiser = Encoder(Conv4Settings(name="conv4"), max(16, settings.size or image_size), precision)
+        self.linear = nn.Linear(self.localiser.dimensions, 4, bias=False)
+        # Standardised over the batch, so that views differ between images from the first step on.
+        self.norm = nn.BatchNorm1d(4)
+        nn.init.constant_(self.norm.weight, settings.spread)
+        self.noise = nn.Parameter(torch.full((4,), settings.noise)) if settings.noise else None
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.norm(self.linear(self.localiser(images)))  # [n, 4]
+        if self.noise is not None:
+            logits = logits + self.noise * torch.randn_like(logits)
+        smallest, largest = self.settings.smallest, self.settings.largest
+        scale = smallest + (largest - smallest) * logits[:, :2].sigmoid()
+        return scale, logits[:, 2:].tanh() * (1 - scale)  # the smaller of view and image stays in the larger

@@ -1,0 +1,100 @@
+"""Luo et al., Boosting Few-Shot Classification with View-Learnable Contrastive Learning, ICME 2021: Eq. 6.
+
+An SGD step moves the weights by -reach * (β g + terms that no view touches), where g is the contrastive
+gradient. With v the few-shot gradient at the new weights, the views' gradient is -reach * β * ∇⟨v, g⟩.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fsbench.backbones.layers import frozen_statistics
+from fsbench.data.augment import crop
+from fsbench.objectives.base import Context, Step
+from fsbench.objectives.transformer import SpatialTransformer
+from fsbench.settings.terms import ViewSettings
+
+
+class LearnedViews(nn.Module):
+    def __init__(self, settings: ViewSettings, context: Context) -> None:
+        super().__init__()
+        self.settings, self.context = settings, context
+        spec = context.spec
+        self.transformers = nn.ModuleList(
+            SpatialTransformer(settings, spec.image_size, spec.precision) for _ in range(2)
+        )
+        self.optimizer: torch.optim.Optimizer
+        if settings.optimizer == "adam":
+            self.optimizer = torch.optim.Adam(self.parameters(), settings.lr, foreach=True)
+        else:
+            self.optimizer = torch.optim.SGD(
+                self.parameters(), settings.lr, momentum=0.9, nesterov=True, weight_decay=5e-4, foreach=True
+            )
+
+    def learns_at(self, step: Step) -> bool:
+        return self.settings.lr > 0 and step.index % self.settings.every == 0
+
+    def forward(self, step: Step, *sources: Tensor) -> list[Tensor]:
+        views = []
+        for number, (transformer, images) in enumerate(zip(self.transformers, sources, strict=True), 1):
+            with torch.set_grad_enabled(self.learns_at(step)):
+                scale, shift = transformer(images)
+            views.append(crop(images, scale, shift, self.context.spec.image_size))
+            step.log(f"view{number}.scale", scale.mean())
+            step.log(f"view{number}.scale_spread", scale.detach().std(0).mean())
+            step.log(f"view{number}.shift", shift.abs().mean())
+        return views
+
+    def unrolled(self, network: nn.Module, loss_of: Callable[[Callable[[Tensor], Tensor]], Tensor]) -> Tensor:
+        """`loss_of(network)`, with the graph of its gradient g kept for `update`.
+
+        That graph holds copies of the weights, because the optimiser is about to overwrite the real ones.
+        """
+        weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        copies = {name: weight.detach().clone().requires_grad_() for name, weight in weights.items()}
+        loss = loss_of(lambda images: functional_call(network, copies, images))
+        gradients = torch.autograd.grad(loss, list(copies.values()), create_graph=True, allow_unused=True)
+        self.g = {w: g for w, g in zip(weights.values(), gradients, strict=True) if g is not None}
+        return _WithGradients.apply(loss.detach(), [g.detach() for g in self.g.values()], *self.g)
+
+    def update(self, step: Step, beta: float) -> None:
+        parameters = list(self.parameters())
+        v = self._few_shot_gradient(step)
+        gradients = torch.autograd.grad([self.g[weight] for weight in v], parameters, list(v.values()))
+        del self.g
+        sgd = self.context.spec.optimizer
+        reach = step.lr * (1 + sgd.momentum * sgd.nesterov)
+        gradients = torch._foreach_mul(gradients, -reach * beta)
+        norm = nn.utils.get_total_norm(gradients)
+        step.log("views.gradient_norm", norm)
+        if self.settings.normalise:
+            gradients = torch._foreach_div(gradients, norm.clamp(min=1e-30))
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        self.optimizer.step()
+
+    def _few_shot_gradient(self, step: Step) -> dict[nn.Parameter, Tensor]:
+        model, spec = self.context.model, self.context.spec
+        if self.settings.judge == "fresh":
+            step = Step(self.context, spec.train.steps + step.index, step.lr)  # an index that training skips
+        with frozen_statistics(model):
+            loss, _ = step.episode_loss(model.encoder.encode(step.images, spec.head.input))
+        gradients = torch.autograd.grad(loss, list(self.g), allow_unused=True)  # the projector is unused
+        return {weight: v for weight, v in zip(self.g, gradients, strict=True) if v is not None}
+
+
+class _WithGradients(torch.autograd.Function):
+    """A loss whose gradients are already known, so that the loop's backward pass does not find them again."""
+
+    @staticmethod
+    def forward(
+        ctx: torch.autograd.function.FunctionCtx, loss: Tensor, known: list[Tensor], *_: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(*known)
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx, weight: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[no-untyped-def]
+        return None, None, *(weight * gradient for gradient in ctx.saved_tensors)
