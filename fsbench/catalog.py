@@ -104,9 +104,11 @@ def _builtin_modules() -> list[ModuleType]:
 def components(kind: type[Kind], plugged: Mapping[str, str] | None = None) -> dict[str, type[Kind]]:
     """The settings classes of one kind by key: fsbench's own, and those of the plug-ins {name: hash}."""
     modules = _builtin_modules() + [plugins.load(*plugin) for plugin in sorted((plugged or {}).items())]
-    return {
-        value.key: value
-        for module in modules
-        for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, kind) and "key" in vars(value)
-    }
+    found: dict[str, type[Kind]] = {}
+    for value in (value for module in modules for value in vars(module).values()):
+        declared = isinstance(value, type) and issubclass(value, kind) and "key" in vars(value)
+        if (
+            declared and found.setdefault(value.key, value) is not value
+        ):  # its scores would pass for the other's
+            raise UserError(f"Two components have the key {value.key!r}. Give {value.__name__} another.")
+    return found

@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parent
 
 
 def bundled(name: str) -> Path:
-    """A file or folder that ships with fsbench, named as in the repository: `methods`, `datasets/cub.toml`."""
+    """What ships with fsbench, named as in the repository: `methods`, `datasets/cub.toml`."""
     in_wheel = PACKAGE / "bundled"
     return (in_wheel if in_wheel.is_dir() else PACKAGE.parent) / name
 

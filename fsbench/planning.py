@@ -29,7 +29,7 @@ def plan(
     gpu: bool | None = None,
     _depth: int = 0,
 ) -> Job:
-    """`settings` are the flags, as {"seed": 1, "train.ways": 10}. `gpu`: will the job have one, if not here."""
+    """`settings` are the flags, as {"seed": 1, "train.ways": 10}. `gpu`: if the job runs elsewhere."""
     flags, plugin_files = nest(settings or {}), list(plugin_files)
     lineage = catalog.lineage(catalog.recipe(method))
     if gpu is None:

@@ -35,6 +35,8 @@ class Source(Part):
     fingerprint: str
     benchmark: bool  # the published benchmark, and so comparable with quoted numbers
     differences: list[str] = []
+    invert: bool = False
+    max_side: int | None = None  # of its images: with `invert`, how to decode new ones alike
 
     @classmethod
     def of(cls, data: "Dataset") -> "Source":

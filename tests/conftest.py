@@ -4,8 +4,13 @@ import pytest
 import torch
 
 from fsbench import cli as command_line
+from fsbench.data import store
+from fsbench.data.batches import Images
+from fsbench.model import Model
+from fsbench.objectives.base import Context
 from fsbench.overrides import merge, nest
 from fsbench.planning import plan
+from fsbench.training.trainer import Trainer
 
 TINY = {
     "image_size": 16,
@@ -55,3 +60,22 @@ def cli(capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
+def trainer(tiny_job):
+    """trainer("vlcl", settings) is an untrained Trainer on `demo`."""
+
+    def make(method, settings=None):
+        spec, cpu = tiny_job(method, settings).spec, torch.device("cpu")
+        split = store.load(spec.dataset, spec.fingerprint).split("train", spec.store_size)
+        return Trainer(Context(spec, Model(spec), split, Images(split.images, cpu), cpu))
+
+    return make

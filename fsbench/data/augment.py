@@ -1,6 +1,6 @@
 """Augmentation of a whole batch on its device, each image with its own random choices.
 
-Images are floats from 0 to 1, [n, 3, side, side]. A crop, a flip and a blur each act on rows and columns apart,
+Images are floats from 0 to 1, [n, 3, side, side]. A crop, a flip and a blur act on rows and columns apart,
 so each is a pair of small matrices and any chain of them is applied in two products.
 """
 
@@ -56,7 +56,7 @@ def random_boxes(images: Tensor, smallest_area: float = 0.2) -> tuple[Tensor, Te
 
 
 def recolour(images: Tensor, hue: float, probability: float, grey: float) -> Tensor:
-    """Jitter brightness, contrast and saturation by 0.4 and hue as given, or turn grey: one map of colours."""
+    """Jitter brightness, contrast and saturation by 0.4 and hue as given, or turn grey: one affine map."""
     identity = torch.eye(3, dtype=images.dtype, device=images.device)
     to_grey = sum(weight * identity[channel] for channel, weight in enumerate(_LUMA)).expand(3, 3)  # type: ignore[union-attr]
     jittered = _chance(images, probability, 1, 1)

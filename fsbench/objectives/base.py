@@ -65,7 +65,7 @@ class Step:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Of the step's episodes, one after another: its supports, then its queries, each grouped by class."""
+        """Of the step's episodes in turn: the supports, then the queries, each grouped by class."""
         train = self.context.spec.train
         indices = range(self.index * train.tasks, (self.index + 1) * train.tasks)
         episodes = self.context.sampler.sample(indices, train.ways, train.shots, train.queries)
@@ -107,7 +107,7 @@ class Step:
 class Term(nn.Module):
     """One weighted loss. Its parameters train with the model's, and its buffers are checkpointed.
 
-    Random numbers come from torch's global generator, which is seeded for each step: a resumed run repeats them.
+    Draw random numbers from torch's global generator: it is seeded at each step, so resuming repeats them.
     """
 
     def __init__(self, settings: Any, context: Context) -> None:

@@ -30,8 +30,12 @@ def in_halves(network: Callable[[Tensor], Tensor], images: Tensor, shuffle: bool
     """Shuffled batch norm on one device: with only the keys shuffled, no pair shares its statistics."""
     if not shuffle:
         return torch.cat([network(half) for half in images.chunk(2)])
-    order = torch.rand(len(images), device=images.device).argsort()
+    order = _shuffled(images)
     return in_halves(network, images.index_select(0, order)).index_select(0, order.argsort())
+
+
+def _shuffled(images: Tensor) -> Tensor:
+    return torch.rand(len(images), device=images.device).argsort()  # randperm would wait for a GPU
 
 
 class Contrastive(Term):

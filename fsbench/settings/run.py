@@ -70,6 +70,7 @@ class Protocol(Settings):
     split: Literal["train", "val", "test", "all"] = "test"
     imbalance: PositiveFloat | None = None  # the Dirichlet concentration of each class's share of queries
     retrieval: bool = False
+    pca: PositiveInt | None = None  # retrieval on this many principal components of the training split
 
 
 class Runtime(Settings):
