@@ -31,6 +31,10 @@ class Card:
     classes: str | None = None  # a list in datasets/classes/
     split: dict[str, str] = field(default_factory=dict)  # positions in that list, as "1-64 70 72-100:4"
     merge: dict[str, list[str]] = field(default_factory=dict)
+    # The list's other names may stand for a class in a source, identify it in other datasets, or both.
+    aliases_for: tuple[str, ...] = ("sources", "identities")
+    numbered: bool = False  # a source may name a class by its position in the list, counted from 1
+    ilsvrc_ranks: str | None = None  # a list in datasets/classes/ of the images to take from ILSVRC2012
 
     training_part_only: bool = False  # leave out the images that the source itself holds out
     first_per_class: int | None = None
@@ -45,16 +49,20 @@ class Card:
 
     def class_names(self) -> dict[str, list[str]]:
         """Each class, in the order of its list, with the other names that it goes by."""
-        if self.classes is None:
-            return {}
-        lines = bundled(f"datasets/classes/{self.classes}.txt").read_text(encoding="utf-8").splitlines()
-        rows = (line.split(" | ") for line in lines if not line.startswith("#"))
-        return {name: aliases for name, *aliases in rows}
+        return class_list(self.classes) if self.classes else {}
 
     def class_splits(self) -> dict[str, str]:
         """The split of each class that the benchmark uses."""
         names = list(self.class_names())
         return {names[n - 1]: split for split, ranges in self.split.items() for n in positions(ranges)}
+
+
+@cache
+def class_list(name: str) -> dict[str, list[str]]:
+    """A file of lines `class | fact | fact`."""
+    lines = bundled(f"datasets/classes/{name}.txt").read_text(encoding="utf-8").splitlines()
+    rows = (line.split(" | ") for line in lines if not line.startswith("#"))
+    return {label: facts for label, *facts in rows}
 
 
 def positions(ranges: str) -> list[int]:

@@ -1,7 +1,7 @@
 """The generated dataset: badges on cluttered ground.
 
-A family (the coarse class) has an outline and a colour; its four members differ in their markings. Position, size,
-background and lighting vary more than either, so features that were not trained do poorly.
+A family (the coarse class) has an outline and a colour; its four members differ in their markings. Position,
+size, background and lighting vary more than either, so features that were not trained do poorly.
 """
 
 from collections.abc import Iterator
@@ -34,15 +34,16 @@ def badges(random: np.random.RandomState, lobes: int, hue: float, marking: str) 
         return random.uniform(low, high, (IMAGES, 1, 1, channels))
 
     rows, columns = np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j][..., None]
-    size = draw(0.45, 0.7)
-    x, y = (columns - draw(-0.3, 0.3)) / size, (rows - draw(-0.3, 0.3)) / size
-    radius, angle = np.hypot(x, y), np.arctan2(y, x) + draw(0, 2 * np.pi)
-    inside = np.clip(8 * (1 + 0.2 * np.cos(lobes * angle) - radius), 0, 1)
+    size, tilt = draw(0.45, 0.7), np.exp(1j * draw(-0.3, 0.3))
+    place = tilt * (columns - draw(-0.3, 0.3) + 1j * (rows - draw(-0.3, 0.3))) / size
+    x, y, radius = place.real, place.imag, np.abs(place)
+    inside = np.clip(8 * (1 + 0.2 * np.cos(lobes * np.arctan2(x, -y)) - radius), 0, 1)
 
     waves = {"bars": np.cos(9 * y), "columns": np.cos(9 * x), "rings": np.cos(9 * radius)}
     wave = waves.get(marking, np.cos(7 * x) + np.cos(7 * y) - 0.5)
-    colour = 0.55 + 0.35 * np.cos(2 * np.pi * (hue + draw(-0.03, 0.03) + np.arange(3) / 3))
-    badge = colour * (1 - 0.55 * np.clip(2 * wave, 0, 1))
+    colour = 0.55 + 0.35 * np.cos(2 * np.pi * (hue + draw(-0.07, 0.07) + np.arange(3) / 3))
+    shade = 1 - 0.25 * y  # lit from above, so that a turned image can be told from an upright one
+    badge = colour * shade * (1 - draw(0.5, 0.75) * np.clip(2 * wave, 0, 1))
 
     ripple = np.cos(draw(-5, 5) * columns + draw(-5, 5) * rows + draw(0, 2 * np.pi))
     ground = draw(0.15, 0.85, 3) + draw(-0.25, 0.25, 3) * ripple

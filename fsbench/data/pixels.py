@@ -12,44 +12,65 @@ from typing import Any
 import numpy as np
 
 from fsbench.data import index
-from fsbench.data.images import decode
+from fsbench.data.images import UnreadableError, decode
+from fsbench.data.progress import progress
+from fsbench.errors import UserError
 from fsbench.files import replacing
 
-CHUNK = 160
+CHUNK_BYTES = 2 * 10**6  # of decoded pixels in one thread's task
+MAX_THREADS = 16
 
 
-def write_pixels(folder: Path, split: str, count: int, side: int, *, crop: bool, invert: bool) -> None:
-    """Write `<split>-<side>.npy`. It is streamed, so memory stays flat and a full disk is an ordinary error."""
-    with (
-        (folder / index.ORIGINALS).open("rb") as originals,
-        replacing(folder / f"{split}-{side}.npy") as scratch,
-        scratch.open("wb") as file,
-    ):
+class UnreadableImagesError(UserError):
+    def __init__(self, reasons: dict[str, str]) -> None:
+        self.reasons = reasons  # by file
+        lines = [f"  {origin}: {reason}" for origin, reason in islice(reasons.items(), 10)]
+        lines += [f"  and {len(reasons) - 10:,} more"] * (len(reasons) > 10)
+        super().__init__("\n".join(["These images cannot be read:", *lines]))
 
-        def decode_chunk(chunk: list[Any]) -> np.ndarray:
-            pixels = np.empty((len(chunk), side, side, 3), np.uint8)
-            upright: dict[int, np.ndarray] = {}  # the turns of one image share a decoding
-            for row, (start, length, box, turns) in enumerate(chunk):
-                if start not in upright:
+
+def write_pixels(path: Path, split: str, count: int, side: int, *, crop: bool, invert: bool) -> None:
+    """Write a copy's array. It is streamed: memory stays flat, and a full disk is an ordinary error."""
+    unreadable: dict[str, str] = {}
+
+    def decode_chunk(chunk: list[Any]) -> np.ndarray:
+        pixels = np.empty((len(chunk), side, side, 3), np.uint8)
+        upright: dict[int, np.ndarray] = {}  # the turns of one image share a decoding
+        for row, (start, length, box, turns, origin) in enumerate(chunk):
+            try:
+                if not turns or start not in upright:
                     content = os.pread(originals.fileno(), length, start)
-                    upright[start] = decode(content, side, json.loads(box) if crop else None)
+                    upright[start] = decode(content, side, json.loads(box) if crop and box else None)
                 pixels[row] = np.rot90(upright[start], turns) if turns else upright[start]
-            return ~pixels if invert else pixels
+            except UnreadableError as reason:
+                unreadable[origin] = str(reason)
+        return ~pixels if invert else pixels
 
+    rows = index.rows(path.parent, "start, length, box, turns, origin", split)
+    chunk_size = min(max(CHUNK_BYTES // (3 * side**2), 1), 400)
+    with (
+        (path.parent / index.ORIGINALS).open("rb") as originals,
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        progress(f"Decoding {split} at {side} px", count) as advance,
+    ):
         header = {"descr": "|u1", "fortran_order": False, "shape": (count, side, side, 3)}
         np.lib.format.write_array_header_1_0(file, header)
-        rows = index.rows(folder, "start, length, box, turns", split)
-        for pixels in in_threads(decode_chunk, iter(lambda: list(islice(rows, CHUNK)), [])):
+        for pixels in in_threads(decode_chunk, iter(lambda: list(islice(rows, chunk_size)), [])):
             file.write(pixels.data)
+            advance(len(pixels))
+        if unreadable:
+            raise UnreadableImagesError(dict(sorted(unreadable.items())))
 
 
 def in_threads(work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
     """An ordered parallel map that, unlike `Executor.map`, runs only a little ahead of its consumer."""
-    threads = min(len(os.sched_getaffinity(0)), 16)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, MAX_THREADS)
     pending: deque[Future] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for task in tasks:
             pending.append(pool.submit(work, task))
-            if len(pending) > threads:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
