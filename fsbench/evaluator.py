@@ -1,116 +1,124 @@
 """Scores a finished run or a bare backbone on any dataset with any head, in a record of its own."""
 
-from collections.abc import Iterable, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fsbench import catalog, hardware, plugins, records
+from fsbench import plugins, records
 from fsbench.data.prepare import find
 from fsbench.data.store import Dataset, load
 from fsbench.errors import UserError
 from fsbench.evaluation.protocol import Test
 from fsbench.files import digest, slug
-from fsbench.overrides import nest, stack
-from fsbench.planning import resolve
+from fsbench.overrides import stack
 from fsbench.records import Record, Score, Source
 from fsbench.runner import exclusive
-from fsbench.settings.base import BackboneSettings, HeadSettings
-from fsbench.settings.run import Protocol, Runtime
-from fsbench.spec import Spec, parse, parse_head
+from fsbench.settings.run import Protocol
+from fsbench.spec import parse
+from fsbench.subject import Subject, choose
 
-PRETRAINED_SIZE, UNTRAINED_SIZE = 224, 84
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One record holds one model's scores with one head on one dataset, under any number of protocols."""
+
+    subject: Subject
+    test: Test
+    features: str | None = None  # their hash, where they come from outside fsbench
+
+    @property
+    def id(self) -> str:
+        spec, head, data = self.subject.spec, self.subject.head, self.test.data
+        settings = head.model_dump(mode="json", exclude_defaults=True)
+        identity = [spec.id, data.fingerprint, settings, head.revision, self.subject.plugins, self.features]
+        name = spec.method if self.subject.run else spec.backbone.name
+        return f"eval-{slug(name)}-{slug(data.name)}-{digest(identity)}"
+
+    def record(self) -> Record:
+        """The stored one, unless there is none or its run has since been trained again."""
+        run, stored = self.subject.run, records.existing(self.id)
+        if stored and (not run or stored.weights == run.weights):
+            return stored
+        record = Record(
+            id=self.id,
+            kind="eval",
+            status="finished",
+            run=run.id if run else None,
+            spec=run.spec if run else self.subject.spec.model_dump(mode="json"),
+            dataset=Source.of(self.test.data),
+            weights=run.weights if run else self.features,
+            folder=records.run_folder(self.id),
+        )
+        return record.model_copy(
+            update={"head_plugins": self.subject.plugins} if self.subject.plugins else {}
+        )
+
+    def complete(self, score: Callable[[Record, "torch.device"], None], force: bool = False) -> Record:
+        """Have `score` add what the record lacks. The result shows only the scores that were asked for."""
+        with exclusive(self.id):
+            record = self.record()
+            if force:
+                again = asked(record, self.test)
+                record.scores = [old for old in record.scores if old not in again.scores]
+                record.retrieval = [old for old in record.retrieval if old not in again.retrieval]
+            if not self.test.is_done(record):
+                from fsbench import environment
+                from fsbench.devices import use_device
+
+                score(record, device := use_device(self.subject.runtime.device))
+                for name, sha in (self.subject.spec.plugins | self.subject.plugins).items():
+                    shutil.copyfile(plugins.kept(sha), record.folder / f"{name}.py")
+                record.environment = environment.describe(device)
+                record.write()
+        return asked(record, self.test)
+
+    def score_model(self, record: Record, device: "torch.device") -> None:
+        from fsbench.evaluation.scoring import score_model
+
+        score_model(record, *self.subject.load(), self.test, device)
+
+
+def asked(record: Record, test: Test) -> Record:
+    """A copy to show, without the scores of other protocols."""
+    return record.model_copy(update={"scores": test.scores_in(record)})
+
+
+def plan(
+    run: str | Path | Record | None = None,
+    *,
+    backbone: str | None = None,
+    dataset: str | Path | Dataset | None = None,
+    settings: Mapping[str, Any] | None = None,
+    plugin_files: Iterable[str | Path] = (),
+) -> Evaluation:
+    """`settings` is as {"head": "ridge", "test.ways": 10}. What would fail later is refused here."""
+    data = dataset if dataset is None or isinstance(dataset, Dataset) else find(str(dataset))
+    subject = choose(run, backbone, settings, plugin_files, data)
+    if not data:
+        if not subject.run:
+            raise UserError("Name the dataset to score on, with --dataset.")
+        data = load(subject.run.dataset.name, subject.run.dataset.fingerprint)
+    protocol = parse(Protocol, stack([data.settings, settings or {}]).get("test", {}), "test")
+    if not (protocol.shots or protocol.retrieval):
+        raise UserError("There is nothing to score. Give --shots or --retrieval.")
+    return Evaluation(subject, Test(data, protocol, subject.run.trained_on() if subject.run else ()))
 
 
 def evaluate(
-    run: str | Path | None = None,
-    *,
-    backbone: str | None = None,
-    dataset: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    plugin_files: Iterable[str | Path] = (),
-    force: bool = False,
+    run: str | Path | Record | None = None, *, force: bool = False, **request: Any
 ) -> tuple[Record, list[Score]]:
-    """The record, and those of its scores that were asked for. `settings` is as {"head": "ridge", "test.ways": 10}."""
-    if (run is None) == (backbone is None):
-        raise UserError("Name either a run or a --backbone.")
-    source = records.find_run(run) if run else None
-    if dataset:
-        data = find(str(dataset))
-    elif source:
-        data = load(source.dataset.name, source.dataset.fingerprint)
-    else:
-        raise UserError("Name the dataset to score the backbone on, with --dataset.")
-    flags, plugged = nest(settings or {}), plugins.register(*plugin_files)
-    protocol = parse(Protocol, stack([data.settings, flags]).get("test", {}), "test")
-    runtime = parse(Runtime, flags.get("runtime", {}), "runtime")
-    encoder_flags = {key: value for key, value in flags.items() if key not in ("head", "test", "runtime")}
-    if source and encoder_flags:
-        raise UserError(
-            f"A run's {min(encoder_flags)} is fixed. Only head.*, test.* and runtime.* can be set."
-        )
-    spec = parse(Spec, source.spec) if source else frozen_spec(str(backbone), encoder_flags, plugged, data)
-
-    own = spec.head.model_dump(mode="json")
-    head = parse_head(stack([{"head": own}, {"head": flags.get("head", {})}])["head"], spec.plugins | plugged)
-    if head.needs_training and not (source and head.name == spec.head.name):
-        raise UserError(f"The {head.name} head has weights to learn: it scores only a run trained with it.")
-    test = Test(data, protocol, source.trained_on() if source else ())
-
-    identity = [
-        spec.id,
-        data.fingerprint,
-        head.model_dump(mode="json", exclude_defaults=True),
-        head.revision,
-        plugged,
-    ]
-    record_id = (
-        f"eval-{slug(spec.method if source else spec.backbone.name)}-{slug(data.name)}-{digest(identity)}"
-    )
-    with exclusive(record_id):
-        record = None if force else records.existing(record_id)
-        if not record or (source and record.weights != source.weights):
-            record = Record(
-                id=record_id,
-                kind="eval",
-                status="finished",
-                run=source.id if source else None,
-                spec=source.spec if source else spec.model_dump(mode="json"),
-                dataset=Source.of(data),
-                folder=records.run_folder(record_id),
-            )
-        if not test.is_done(record):
-            _score(record, source, spec, head, test, runtime)
-    return record, test.scores_in(record)
+    """The record and its scores, as far as they were asked for. `request` goes to `plan`."""
+    evaluation = plan(run, **request)
+    record = evaluation.complete(evaluation.score_model, force)
+    return record, record.scores
 
 
-def frozen_spec(
-    backbone: str, flags: Mapping[str, Any], plugged: dict[str, str], data: Dataset | None = None
-) -> Spec:
-    """A backbone as it comes: a timm model pretrained and at 224 px, unless `flags` say otherwise."""
-    pretrained = backbone not in catalog.components(BackboneSettings, plugged)
-    size = (
-        PRETRAINED_SIZE if pretrained else (data.settings if data else {}).get("image_size", UNTRAINED_SIZE)
-    )
-    defaults = {
-        "backbone": {"name": backbone, "pretrained": pretrained},
-        "head": "prototypes",
-        "image_size": size,
-    }
-    values = stack([defaults, flags])
-    values |= {"method": "frozen", "preset": "frozen", "plugins": plugged}
-    values |= {"dataset": data.name if data else "", "fingerprint": data.fingerprint if data else ""}
-    return resolve(values, hardware.has_gpu())
-
-
-def _score(
-    record: Record, run: Record | None, spec: Spec, head: HeadSettings, test: Test, runtime: Runtime
-) -> None:
-    from fsbench import environment
-    from fsbench.devices import use_device
-    from fsbench.evaluation.scoring import score_model
-    from fsbench.model import Model, load_model
-
-    device, model = use_device(runtime.device), load_model(run) if run else Model(spec)
-    score_model(record, model, model.head_for(head), test, device)
-    record.environment, record.weights = environment.describe(device), run.weights if run else None
-    record.write()
+def finished(run: str | Path | Record | None = None, **request: Any) -> bool:
+    """Whether `evaluate` has nothing left to do. It scores nothing and loads no torch."""
+    evaluation = plan(run, **request)
+    return evaluation.test.is_done(evaluation.record())

@@ -6,15 +6,20 @@ import typer
 
 from fsbench.cli.options import Assignments, Json, Plugins, given
 
+Backbone = Annotated[str | None, typer.Option(help="A pretrained timm model, instead of a run.")]
+ImageSize = Annotated[int | None, typer.Option(help="Of a --backbone, in pixels.  [default: 224]")]
+Run = Annotated[str | None, typer.Argument(help="A run's id, the start or end of one, or its folder.")]
+
 
 def evaluate(
-    run: Annotated[
-        str | None, typer.Argument(help="A run's id, the start or end of one, or its folder.")
+    run: Run = None,
+    backbone: Backbone = None,
+    dataset: Annotated[
+        list[str] | None, typer.Option(help="A name or a path; repeat for several.  [default: the run's own]")
     ] = None,
-    backbone: Annotated[str | None, typer.Option(help="A timm model to score instead of a run.")] = None,
-    dataset: Annotated[str | None, typer.Option(help="A name or a path.  [default: the run's own]")] = None,
     head: Annotated[
-        str | None, typer.Option(help="From `fsbench list heads`.  [default: the run's own]")
+        list[str] | None,
+        typer.Option(help="From `fsbench list heads`; repeat for several.  [default: the run's own]"),
     ] = None,
     ways: Annotated[int | None, typer.Option(help="Classes in an episode.  [default: 5]")] = None,
     shots: Annotated[list[int] | None, typer.Option(help="Examples of each class.  [default: 1 5]")] = None,
@@ -28,6 +33,7 @@ def evaluate(
     retrieval: Annotated[
         bool, typer.Option("--retrieval", help="Also report Recall@K, NMI and mAP.")
     ] = False,
+    image_size: ImageSize = None,
     assignments: Assignments = None,
     plugins: Plugins = None,
     force: Annotated[bool, typer.Option("--force", help="Score again even if a record exists.")] = False,
@@ -35,16 +41,25 @@ def evaluate(
 ) -> None:
     """Score a finished run, or a pretrained backbone, on any dataset with any head."""
     from fsbench import evaluator
-    from fsbench.cli.progress import show_scores
+    from fsbench.cli.progress import say, show_scores
     from fsbench.overrides import parse_assignments
 
     test = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "split": split}
     test |= {"imbalance": imbalance, "retrieval": retrieval or None}
-    settings = given({"head": head, "test": given(test)}) | parse_assignments(assignments or [])
-    record, scores = evaluator.evaluate(
-        run, backbone=backbone, dataset=dataset, settings=settings, plugin_files=plugins or [], force=force
-    )
-    if as_json:
-        print(record.to_json())
-    else:
-        show_scores(record, scores)
+    settings = given({"image_size": image_size, "test": given(test)}) | parse_assignments(assignments or [])
+    evaluations = [
+        evaluator.plan(
+            run,
+            backbone=backbone,
+            dataset=data,
+            settings=given({"head": name}) | settings,
+            plugin_files=plugins or [],
+        )
+        for data in dataset or [None]
+        for name in head or [None]
+    ]
+    for evaluation in evaluations:
+        record = evaluation.complete(evaluation.score_model, force)
+        print(record.to_json()) if as_json else show_scores(record, record.scores)
+    if (used := evaluations[0].subject.spec.backbone).pretrained:
+        say(f"{used.name} was pretrained on outside data, which may include these classes.")
