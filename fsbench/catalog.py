@@ -107,8 +107,6 @@ def components(kind: type[Kind], plugged: Mapping[str, str] | None = None) -> di
     found: dict[str, type[Kind]] = {}
     for value in (value for module in modules for value in vars(module).values()):
         declared = isinstance(value, type) and issubclass(value, kind) and "key" in vars(value)
-        if (
-            declared and found.setdefault(value.key, value) is not value
-        ):  # its scores would pass for the other's
+        if declared and found.setdefault(value.key, value) is not value:
             raise UserError(f"Two components have the key {value.key!r}. Give {value.__name__} another.")
     return found

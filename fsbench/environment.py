@@ -5,12 +5,13 @@ import platform
 import subprocess
 from functools import cache
 from importlib import metadata
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from fsbench import __version__, hardware
 from fsbench.paths import PACKAGE
+
+if TYPE_CHECKING:
+    import torch
 
 STAMP = "revision.json"  # left in a copy of the package that has no repository around it
 
@@ -37,7 +38,9 @@ def _git(*arguments: str) -> str | None:
         return None
 
 
-def describe(device: torch.device) -> dict[str, Any]:
+def describe(device: "torch.device") -> dict[str, Any]:
+    import torch
+
     return {
         "fsbench": __version__,
         **revision(),

@@ -31,9 +31,10 @@ def plan(
 ) -> Job:
     """`settings` are the flags, as {"seed": 1, "train.ways": 10}. `gpu`: if the job runs elsewhere."""
     flags, plugin_files = nest(settings or {}), list(plugin_files)
+    typed = flatten(flags)
     lineage = catalog.lineage(catalog.recipe(method))
     if gpu is None:
-        gpu = flatten(flags).get("runtime.device") != "cpu" and hardware.has_gpu()
+        gpu = typed.get("runtime.device") != "cpu" and hardware.has_gpu()
     preset = preset or ("paper" if gpu else "cpu")
     layers = [catalog.preset(preset)]
     data = dataset if isinstance(dataset, Dataset) else find(str(dataset))
@@ -48,18 +49,27 @@ def plan(
     if parent:
         layers.append({key: parent.spec[key] for key in _ENCODER})
     values = stack([*layers, flags])
+    if (
+        values["backbone"]["name"] in catalog.components(BackboneSettings)
+        and "backbone.pretrained" not in typed
+    ):
+        values["backbone"].pop("pretrained", None)  # the recipe meant its own timm model
     values.pop("start_from", None)
     if fixed := _DERIVED & values.keys():
         raise UserError(f"{min(fixed)} is not a setting: fsbench fills it in.")
     test = parse(Protocol, values.pop("test", {}), "test")
     runtime = parse(Runtime, values.pop("runtime", {}), "runtime")
     stage_settings = values.pop("stage", {})
+    if not isinstance(stage_settings, dict) or ("stage" in flags and not start):
+        raise UserError(
+            "stage holds the settings of the method that start_from names, as in stage.steps=100."
+        )
 
     plugin_files += [path for recipe in lineage for path in recipe.plugins]
     values |= {"method": lineage[-1].name, "preset": preset, "dataset": data.name}
     values |= {"fingerprint": data.fingerprint, "parent": parent.id if parent else None}
     values["plugins"] = (parent.spec["plugins"] if parent else {}) | plugins.register(*plugin_files)
-    spec = _fit(resolve(values, gpu), data, flatten(flags))
+    spec = _fit(resolve(values, gpu), data, typed)
     if parent and spec.backbone.model_dump(mode="json") != parent.spec["backbone"]:
         raise UserError(f"A run that starts from {parent.id} must keep its backbone.")
     _check(spec, test, data)
@@ -95,9 +105,14 @@ def resolve(values: dict[str, Any], gpu: bool) -> Spec:
         values["terms"] = {
             name: {} if term is True else term for name, term in terms.items() if term not in (None, False)
         }
+    if "head" not in values:
+        raise UserError('The recipe names no head. Add head = "prototypes", or extends = "pn".')
     name = str(values["backbone"]["name"])
     if name in catalog.components(BackboneSettings, values["plugins"]):
-        values["backbone"] = values["backbone"] | {"pretrained": False}
+        if values["backbone"].get("pretrained"):
+            raise UserError(
+                f"{name} has no pretrained weights. Use a timm model, or set backbone.pretrained=false."
+            )
     elif "." in name:  # timm's tag for a set of weights
         values["backbone"] = {"pretrained": True} | values["backbone"]
     spec = parse(Spec, values)

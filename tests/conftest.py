@@ -28,6 +28,7 @@ def data_root(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSBENCH_DATA", str(root := tmp_path_factory.mktemp("data")))
         patch.setenv("FSBENCH_RESULTS", str(tmp_path_factory.mktemp("results")))
+        patch.setenv("FSBENCH_OFFLINE", "1")
         patch.setenv("HF_HUB_OFFLINE", "1")
         yield root
 

@@ -20,11 +20,12 @@ def _methods() -> Rows:
 
 def _datasets() -> Rows:
     from fsbench.data.cards import cards
-    from fsbench.paths import data_root
+    from fsbench.data.store import prepared_names
 
     yield "Dataset", "Prepared", "What it is"
-    for name, card in cards().items():
-        yield name, "yes" if (data_root() / "stores" / name / "latest").exists() else "", card.title
+    titles, prepared = {name: card.title for name, card in cards().items()}, set(prepared_names())
+    for name in sorted(prepared | titles.keys()):
+        yield name, "yes" * (name in prepared), titles.get(name, "Your own images")
 
 
 def _components(heading: str, kind: str) -> Rows:
