@@ -1,11 +1,13 @@
-"""Which episodes a test means, and which of them a record already has. It needs no torch."""
+"""Which episodes and queries a test means, and which of them a record already has. It needs no torch."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from fsbench.data.episodes import check_fit
 from fsbench.data.store import Dataset
+from fsbench.errors import UserError
 from fsbench.files import digest
 from fsbench.records import Record, Score
 from fsbench.settings.run import Protocol
@@ -28,9 +30,18 @@ class Test:
             where += f", without the {len(self.excluded)} classes that the run was trained on,"
         for shots in protocol.shots:
             check_fit(self.sizes, protocol.ways, shots, protocol.queries, where, "test.")
+        if protocol.retrieval and sum(size > 1 for size in self.sizes.values()) < 2:
+            raise UserError(f"Retrieval needs two classes of two or more images, which {where} lacks.")
+        if protocol.pca and not protocol.retrieval:
+            raise UserError("test.pca applies to retrieval only. Add --set test.retrieval=true.")
+        if protocol.pca and (images := sum(data.counts("train").values())) <= protocol.pca:
+            raise UserError(
+                f"test.pca is fitted on the training split, and the {images} images of {data.name} train "
+                f"are too few for {protocol.pca} components."
+            )
 
     def episodes_id(self, shots: int) -> str:
-        protocol = self.protocol.model_dump(exclude={"shots", "retrieval"}, exclude_defaults=True)
+        protocol = self.protocol.model_dump(exclude={"shots", "retrieval", "pca"}, exclude_defaults=True)
         return digest([self.data.fingerprint, self.excluded, shots, protocol])
 
     def scores_in(self, record: Record) -> list[Score]:
@@ -41,5 +52,17 @@ class Test:
     def missing_shots(self, record: Record) -> list[int]:
         return sorted({*self.protocol.shots} - {score.shots for score in self.scores_in(record)})
 
+    @property
+    def retrieval_id(self) -> str:
+        return digest([self.data.fingerprint, self.excluded, self.protocol.split])
+
+    def retrieval_in(self, record: Record) -> list[dict[str, Any]]:
+        """Those of the record's retrieval scores that this test asks for: one or none."""
+        wanted = self.protocol.retrieval and (self.retrieval_id, self.protocol.pca)
+        return [entry for entry in record.retrieval if (entry["retrieval_id"], entry["pca"]) == wanted]
+
+    def misses_retrieval(self, record: Record) -> bool:
+        return self.protocol.retrieval and not self.retrieval_in(record)
+
     def is_done(self, record: Record) -> bool:
-        return not self.missing_shots(record)
+        return not (self.missing_shots(record) or self.misses_retrieval(record))

@@ -1,35 +1,69 @@
 """Puts a model through a test: embeds the split, and adds the scores to a record."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from fsbench.data import store
 from fsbench.data.batches import Images
 from fsbench.data.episodes import Sampler
-from fsbench.data.store import Dataset
+from fsbench.errors import UserError
 from fsbench.evaluation.episodic import count_correct, run_episodes, summarise
-from fsbench.evaluation.features import cached_vectors, embed
+from fsbench.evaluation.features import cached_vectors, calibration_features, embed
 from fsbench.evaluation.protocol import Test
+from fsbench.evaluation.retrieval import class_retrieval
 from fsbench.heads.base import Head
+from fsbench.mining.descriptors import principal_axes
 from fsbench.model import Model
 from fsbench.records import Record, Score
 
 
 def score_model(record: Record, model: Model, head: Head, test: Test, device: torch.device) -> None:
     """Add to the record what it lacks of the test."""
-    spec, kind = model.spec, head.settings.input
+    spec, kind, data, split = model.spec, head.settings.input, test.data, test.protocol.split
     model.to(device).eval()
     head.to(device).eval()
 
-    def features(data: Dataset, split: str) -> Tensor:
-        if kind == "vectors":
-            return cached_vectors(model, data, split, device)
-        return embed(model.encoder, Images(data.split(split, spec.store_size).images, device), kind)
-
     if test.missing_shots(record):
         if head.settings.calibrated:
-            head.calibrate(features(store.load(spec.dataset, spec.fingerprint), "train"))
-        add_scores(record, head, features(test.data, test.protocol.split), test)
+            head.calibrate(
+                calibration_features(model, store.load(spec.dataset, spec.fingerprint), device, kind)
+            )
+        if kind == "vectors":
+            features = cached_vectors(model, data, split, device)
+        else:
+            features = embed(
+                model.encoder, Images(data.split(split, spec.store_size).images, device), kind, "Embedding"
+            )
+        add_scores(record, head, features, test)
+    if test.misses_retrieval(record):
+        training = cached_vectors(model, data, "train", device) if test.protocol.pca else None
+        add_retrieval(record, cached_vectors(model, data, split, device), test, training)
+
+
+def add_retrieval(record: Record, features: Tensor, test: Test, training: Tensor | None = None) -> None:
+    """`features` has a row for each image of the split. PCA needs those of the `training` split too."""
+    if not test.misses_retrieval(record):
+        return
+    data, pca, rows = test.data, test.protocol.pca, np.flatnonzero(np.isin(test.labels, test.classes))
+    features = features[rows]
+    if pca:
+        if training is None:
+            raise UserError("test.pca needs the features of the training split. Reduce yours before scoring.")
+        if pca > features.shape[1]:
+            raise UserError(f"test.pca ({pca}) is more than the features' {features.shape[1]} dimensions.")
+        mean, axes = principal_axes(training, pca)
+        features = (features - mean) @ axes
+    entry: dict[str, Any] = {
+        "dataset": data.name,
+        "fingerprint": data.fingerprint,
+        "benchmark": data.benchmark,
+    }
+    entry |= {"split": test.protocol.split, "excluded": test.excluded, "retrieval_id": test.retrieval_id}
+    entry |= {"kind": "classes", "images": len(rows), "dimensions": features.shape[1], "pca": pca}
+    record.retrieval = [*record.retrieval, entry | class_retrieval(features, test.labels[rows])]
 
 
 def add_scores(record: Record, head: Head, features: Tensor, test: Test) -> None:
