@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/fsbench run --method pn cl vlcl rotation --dataset demo --preset cpu
+	$(BIN)/fsbench run --method pn cl vlcl rotation --dataset demo --preset cpu --steps 200
 	$(BIN)/fsbench table --dataset demo
 
 test: $(INSTALLED)

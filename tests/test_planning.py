@@ -147,7 +147,8 @@ def test_a_run_starts_from_a_recipes_stage_or_from_another_run(tiny_job):
 
 
 def test_planning_loads_no_torch():
-    script = "import sys, fsbench.runner, fsbench.planning as p; p.plan('vlcl', 'demo', gpu=False); print(*sys.modules)"
+    script = "import sys, fsbench.runner, fsbench.planning as p\n"
+    script += "p.plan('vlcl', 'demo', gpu=False); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "fsbench.spec" in loaded.split()
     assert not {"torch", "pandas", "timm"} & set(loaded.split())
