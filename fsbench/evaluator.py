@@ -85,7 +85,9 @@ class Evaluation:
 
 def asked(record: Record, test: Test) -> Record:
     """A copy to show, without the scores of other protocols."""
-    return record.model_copy(update={"scores": test.scores_in(record)})
+    return record.model_copy(
+        update={"scores": test.scores_in(record), "retrieval": test.retrieval_in(record)}
+    )
 
 
 def plan(

@@ -18,7 +18,7 @@ from fsbench.data.prepare import find
 from fsbench.data.store import Dataset
 from fsbench.errors import UserError
 from fsbench.evaluation.features import CALIBRATION_IMAGES, in_batches, spread
-from fsbench.evaluation.scoring import add_scores
+from fsbench.evaluation.scoring import add_retrieval, add_scores
 from fsbench.overrides import stack
 from fsbench.records import Record
 from fsbench.settings.base import BackboneSettings
@@ -45,25 +45,27 @@ def evaluate(
         raise UserError("Your own model runs as it is: backbone, store_size and precision cannot be set.")
     # Planned as for any untrained backbone; the user's model takes its place below.
     planned = evaluator.plan(backbone="conv4", dataset=data, settings=settings, plugin_files=plugin_files)
-    subject, split = planned.subject, planned.test.protocol.split
+    subject, split, pca = planned.subject, planned.test.protocol.split, planned.test.protocol.pca
     if subject.head.input != "vectors":
         raise UserError(f"The {subject.head.name} head takes {subject.head.input}, not feature vectors.")
 
     if isinstance(model, nn.Module):
         features = _embed(model, data, split, subject.spec.image_size)
-        if subject.head.calibrated and training_features is None:
-            training_features = _embed(model, data, "train", subject.spec.image_size, CALIBRATION_IMAGES)
+        if (subject.head.calibrated or pca) and training_features is None:
+            most = None if pca else CALIBRATION_IMAGES
+            training_features = _embed(model, data, "train", subject.spec.image_size, most)
     else:
         features = _matrix(model, "The features")
     if len(features) != (rows := sum(data.counts(split).values())):
         raise UserError(
-            f"There are {len(features):,} rows of features, and {data.name} {split} has {rows:,} images. Give "
-            f"one for each of fsbench.images({data.name!r}, {split!r}), in that order."
+            f"There are {len(features):,} rows of features, and {data.name} {split} has {rows:,} images. "
+            f"Give one for each of fsbench.images({data.name!r}, {split!r}), in that order."
         )
     inputs = {"features": features}
-    if subject.head.calibrated:
+    if subject.head.calibrated or pca:
         if training_features is None:
-            raise UserError(f"{subject.head.name} centres on the training classes: pass training_features.")
+            fitted = "test.pca" if pca else subject.head.name
+            raise UserError(f"{fitted} is fitted on the training split: pass its training_features too.")
         inputs["training"] = _matrix(training_features, "training_features")
         if inputs["training"].shape[1] != features.shape[1]:
             raise UserError(f"training_features must have {features.shape[1]} columns, as the features do.")
@@ -72,9 +74,11 @@ def evaluate(
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(subject.spec.seed)
             head = subject.head.build(FeatureShape(features.shape[1])).to(device).eval()
-        if "training" in inputs:
-            head.calibrate(inputs["training"].to(device))
-        add_scores(record, head, features.to(device), planned.test)
+        there = {key: matrix.to(device) for key, matrix in inputs.items()}
+        if subject.head.calibrated:
+            head.calibrate(there["training"])
+        add_scores(record, head, there["features"], planned.test)
+        add_retrieval(record, there["features"], planned.test, there.get("training"))
 
     # Nothing says what it was trained on, so tables flag it as they flag outside pretraining.
     name = name or (type(model).__name__ if isinstance(model, nn.Module) else "features")
