@@ -73,7 +73,8 @@ def describe_retrieval(entry: dict[str, Any]) -> str:
     space = f"{entry['dimensions']}-d{' by PCA' * bool(entry['pca'])}"
     line = f"{entry['dataset']} {entry['split']}, retrieval at {space}: "
     if entry["kind"] == "objects":
-        return line + f"mAP {entry['map']:.2f} over {entry['queries']} queries"
+        line += f"mAP {entry['map']:.2f} over {entry['queries']} queries"
+        return line + f", without {len(entry['unreadable'])} unreadable images" * bool(entry["unreadable"])
     line += f"R@1 {entry['recall@1']:.2f} ± {entry['ci95']:.2f}, "
     line += "".join(f"R@{k} {entry[f'recall@{k}']:.2f}, " for k in (2, 4, 8))
     line += f"NMI {entry['nmi']:.2f}, mAP {entry['map']:.2f}"
