@@ -68,7 +68,7 @@ class Builder:
             # A class without a training part sits in a class split, not in the source's held-out images.
             database.execute(
                 "DELETE FROM found WHERE part != 'train' "
-                "AND label IN (SELECT label FROM found WHERE part = 'train')"
+                "AND label IN (SELECT label FROM found WHERE part IS NULL OR part = 'train')"
             )
         if not (parts := database.execute("SELECT DISTINCT original, part FROM found").fetchall()):
             raise UnreadableImagesError(self.unreadable)

@@ -80,7 +80,7 @@ def cards() -> dict[str, Card]:
     tables = {path.stem: read_toml(path) for path in bundled("datasets").glob("*.toml")}
 
     def card(name: str) -> Card:
-        table = tables[name] | {"name": name}
+        table: dict[str, Any] = tables[name] | {"name": name}
         if "downloads" in table:
             table["downloads"] = tuple(Download(**download) for download in table["downloads"])
         return replace(card(table["parent"]), **table) if "parent" in table else Card(**table)

@@ -41,7 +41,7 @@ def split_in(name: str) -> str | None:
 
 def spellings(card: Card) -> dict[str, str]:
     """The card's name for each key under which a source may hold a class."""
-    known = {}
+    known: dict[str, str] = {}
     for number, (name, aliases) in enumerate(card.class_names().items(), 1):
         others = aliases * ("sources" in card.aliases_for) + [str(number), f"{number:03d}"] * card.numbered
         known |= {key(other): name for other in (name, *others)}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fsbench.data.cards import SPLITS, Card, cards
 from fsbench.data.names import SPLIT_WORDS, key, plain
@@ -27,7 +28,7 @@ def name_for(path: Path) -> str:
 
 def describe(path: Path, name: str | None = None) -> OwnData:
     name = name_for(Path(name or path))
-    table = read_card(path) if path.suffix.lower() == ".toml" else {"source": str(path)}
+    table: dict[str, Any] = read_card(path) if path.suffix.lower() == ".toml" else {"source": str(path)}
     splits: dict[str, str] = {}
     for word, classes in table.pop("split", {}).items():
         if word.lower() not in SPLIT_WORDS:
@@ -41,7 +42,7 @@ def describe(path: Path, name: str | None = None) -> OwnData:
     return OwnData(Card(name, name, differences=["it is not a published benchmark"], **table), images, splits)
 
 
-def read_card(path: Path) -> dict:
+def read_card(path: Path) -> dict[str, Any]:
     table = read_toml(path)
     for name, value in table.items():
         if name not in KEYS:

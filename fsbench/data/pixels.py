@@ -13,9 +13,9 @@ import numpy as np
 
 from fsbench.data import index
 from fsbench.data.images import UnreadableError, decode
-from fsbench.data.progress import progress
 from fsbench.errors import UserError
 from fsbench.files import replacing
+from fsbench.waiting import counted
 
 CHUNK_BYTES = 2 * 10**6  # of decoded pixels in one thread's task
 MAX_THREADS = 16
@@ -52,13 +52,12 @@ def write_pixels(path: Path, split: str, count: int, side: int, *, crop: bool, i
         (path.parent / index.ORIGINALS).open("rb") as originals,
         replacing(path) as scratch,
         scratch.open("wb") as file,
-        progress(f"Decoding {split} at {side} px", count) as advance,
     ):
         header = {"descr": "|u1", "fortran_order": False, "shape": (count, side, side, 3)}
         np.lib.format.write_array_header_1_0(file, header)
-        for pixels in in_threads(decode_chunk, iter(lambda: list(islice(rows, chunk_size)), [])):
+        chunks = in_threads(decode_chunk, iter(lambda: list(islice(rows, chunk_size)), []))
+        for pixels in counted(chunks, count, f"Decoding {split} at {side} px"):
             file.write(pixels.data)
-            advance(len(pixels))
         if unreadable:
             raise UnreadableImagesError(dict(sorted(unreadable.items())))
 

@@ -84,7 +84,13 @@ def prepare_card(
 ) -> Dataset:
     from fsbench.data import copies, download, sources
 
-    if path:
+    if card.name == "demo":
+        if path:
+            raise UserError(
+                f"demo is generated and takes no source. For your own data: fsbench prepare {path}"
+            )
+        source = sources.generated()
+    elif path:
         source = sources.files(path, card, path)
     elif card.parent:
         parent = cards()[card.parent]
@@ -92,8 +98,6 @@ def prepare_card(
         source = sources.derived(
             prepare_card(parent, None, options, size, asked) if fetch else find(parent.name)
         )
-    elif card.name == "demo":
-        source = sources.generated()
     elif copy := store.latest(card.name):
         return copy
     else:

@@ -1,4 +1,4 @@
-"""Progress of the slow steps of preparing, on stderr and only at a terminal."""
+"""Progress of downloading, unpacking and reading, whose totals are bytes or unknown."""
 
 import sys
 from collections.abc import Callable, Iterator

@@ -158,6 +158,8 @@ def writing(lock: Path) -> Iterator[None]:
         with FileLock(lock):
             yield
     except (OSError, sqlite3.OperationalError) as error:
+        if not Path(getattr(error, "filename", None) or lock).is_relative_to(data_root()):
+            raise UserError(f"Cannot prepare the dataset: {error}.") from None
         raise UserError(
             f"Cannot write to {data_root()}: {error}. Make room, or set FSBENCH_DATA to another folder."
         ) from None

@@ -12,11 +12,12 @@ from fsbench.data.cards import Card
 from fsbench.data.layouts import folders, lists, official, parquet, pickles
 from fsbench.data.layouts.archives import Unpacker
 from fsbench.data.layouts.entry import Entry
-from fsbench.data.layouts.tree import ARCHIVES, DOCUMENTS, Tree, is_litter
+from fsbench.data.layouts.tree import ARCHIVES, DOCUMENTS, Tree, image_names, is_litter
 from fsbench.data.names import SPLIT_WORDS, key, spellings, split_in
 from fsbench.errors import UserError
 
 LISTS = (".csv", ".tsv", ".json")
+MAX_PREVIEWS = 9
 NESTING = 3  # archives within archives; ILSVRC2012 has two levels
 CLASS_ID = re.compile(r"n\d{8}|\d{4}")  # ImageNet's and iNaturalist's
 
@@ -28,6 +29,7 @@ class Layout:
         self.source, self.card, self.tree = source, card, Tree()
         if source.is_dir():
             self.tree.add(source)
+            self.drop_previews()
         elif not source.is_file():
             raise UserError(f"There is no file or folder {source}.")
         elif source.name.lower().endswith(DOCUMENTS):
@@ -36,6 +38,13 @@ class Layout:
             raise UserError(
                 f"Cannot use {source}. Give a folder, or a file that ends in {', '.join(DOCUMENTS)}."
             )
+
+    def drop_previews(self) -> None:
+        """A few pictures beside packed data only illustrate it."""
+        tree = self.tree
+        is_packed = tree.ending(".parquet", *ARCHIVES) or pickles.files_in(tree)
+        if is_packed and len(tree.folders) == 1 and len(image_names(*tree.folders)) <= MAX_PREVIEWS:
+            tree.folders.clear()
 
     def signature(self) -> str:
         """A digest of the size and times of every file that reading would touch. No image is opened."""
@@ -68,6 +77,7 @@ class Layout:
                     target = scratch.joinpath(*steps, archive.name + "!")
                     unpacker.unpack(archive, target)
                     self.tree.add(target, (*steps, archive.name.partition(".")[0]))
+            self.drop_previews()
 
     def is_wanted(self, member: PurePosixPath) -> bool:
         """False for the many classes of ImageNet and iNaturalist that the card leaves out."""

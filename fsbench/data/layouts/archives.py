@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from gzip import BadGzipFile
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
 from fsbench.data.images import MAX_MEGABYTES, SUFFIXES
 from fsbench.data.layouts.tree import is_litter
@@ -19,7 +20,7 @@ from fsbench.errors import UserError
 
 MAX_GIGABYTES = 500
 MAX_MEMBERS = 5_000_000
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, BadGzipFile, zlib.error, lzma.LZMAError, EOFError, KeyError)
 CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)  # one name for a file and a folder
 
 
@@ -71,6 +72,11 @@ class Unpacker:
                     file.extract(member, target, set_attrs=False, filter="data")
                 file.members.clear()  # type: ignore[attr-defined]  # or every header would stay in memory
                 advance(1)
+            # tarfile takes a missing or broken header for the end. Reading on also verifies the checksum.
+            stream: Any = file.fileobj
+            rest = iter(lambda: stream.read(2**20), b"")
+            if stream.tell() < file.offset + tarfile.BLOCKSIZE or any(block.strip(b"\0") for block in rest):
+                raise EOFError
 
     def admit(self, archive: Path, name: str, size: int) -> bool:
         path = PurePosixPath(name)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from fsbench.data import ilsvrc
@@ -26,9 +26,7 @@ def read_known(tree: Tree, card: Card) -> Iterator[Entry]:
         ends = range(len(steps), max(len(steps) - 2, 0), -1)
         spans = ("/".join(steps[start:end]) for end in ends for start in range(max(end - 2, 0), end))
         label = next((known[key(span)] for span in spans if key(span) in known), None)
-        part = next(
-            (SPLIT_WORDS[step.lower()] for step in reversed(steps) if step.lower() in SPLIT_WORDS), None
-        )
+        part = part_of(steps)
         if label is None:
             yield Entry(folder.name, "", str(folder))  # only so that a refusal can say what was there
             continue
@@ -76,16 +74,19 @@ def own_classes(tree: Tree) -> dict[Path, tuple[str, str | None]]:
     Classes lie at the shallowest level that has images; deeper folders belong to the class above them.
     """
     paths, parts = {}, {}
-    splits_are_leaves = all(steps and steps[-1].lower() in SPLIT_WORDS for steps in tree.folders.values())
-    above_others = {steps[:end] for steps in tree.folders.values() for end in range(len(steps))}
+    # A folder of images called `base` or `novel` is a class, unless all are such or it lies beside a split.
+    all_named_so = all(steps and is_split(steps[-1]) for steps in tree.folders.values())
+    beside_splits = {
+        steps[:depth]
+        for steps in tree.folders.values()
+        for depth, step in enumerate(steps[:-1])
+        if is_split(step)
+    }
     for folder, steps in tree.folders.items():
-        # A folder of images called `base` or `novel` is a class.
-        last = len(steps) if splits_are_leaves or steps in above_others else len(steps) - 1
-        is_split = [depth < last and step.lower() in SPLIT_WORDS for depth, step in enumerate(steps)]
-        parts[folder] = next(
-            (SPLIT_WORDS[s.lower()] for s, yes in zip(steps[::-1], is_split[::-1], strict=True) if yes), None
-        )
-        kept = (step for step, yes in zip(steps, is_split, strict=True) if not yes)
+        leaf = () if all_named_so or steps[:-1] in beside_splits else steps[-1:]
+        above = steps[: len(steps) - len(leaf)]
+        parts[folder] = part_of(above)
+        kept = (*filterfalse(is_split, above), *leaf)
         paths[folder] = tuple(step for step, _ in groupby(kept))  # `cat.zip` unpacks to cat/cat
     while paths:
         wrapper = shared_steps(paths.values())
@@ -97,3 +98,11 @@ def own_classes(tree: Tree) -> dict[Path, tuple[str, str | None]]:
     if depth - wrapper > 1 and len({path[depth - 1] for path in paths.values()}) == 1:
         depth -= 1  # cat/images, dog/images
     return {folder: ("/".join(path[wrapper:depth]), parts[folder]) for folder, path in paths.items()}
+
+
+def is_split(step: str) -> bool:
+    return step.lower() in SPLIT_WORDS
+
+
+def part_of(steps: tuple[str, ...]) -> str | None:
+    return next((SPLIT_WORDS[step.lower()] for step in reversed(steps) if is_split(step)), None)

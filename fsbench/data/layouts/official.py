@@ -62,8 +62,8 @@ def cub_boxes(tree: Tree) -> dict[str, Box]:
         return {}
     try:
         stems = {number: stem_of(name) for number, name in words(path.with_name("images.txt"))}
-        boxes = ((stems[number], *map(float, box)) for number, *box in words(path))
-        return {stem: (x, y, x + width, y + height) for stem, x, y, width, height in boxes}
+        boxes = ((stems[number], map(float, box)) for number, *box in words(path))
+        return {stem: (x, y, x + width, y + height) for stem, (x, y, width, height) in boxes}
     except (ValueError, KeyError):
         raise UserError(
             f"{path} and images.txt beside it are not CUB's, or are damaged. Fetch them again."
