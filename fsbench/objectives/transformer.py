@@ -11,10 +11,11 @@ from fsbench.settings.terms import ViewSettings
 class SpatialTransformer(nn.Module):
     """Chooses a box for each image: its scale and shift, as `data.augment.crop` takes them."""
 
-    def __init__(self, settings: ViewSettings, image_size: int, precision: str = "float32") -> None:
+    def __init__(self, settings: ViewSettings, image_size: int) -> None:
         super().__init__()
         self.settings = settings
-        self.localiser = Encoder(Conv4Settings(name="conv4"), max(16, settings.size or image_size), precision)
+        # Always float32: bfloat16 would move a box far enough to change its gradient.
+        self.localiser = Encoder(Conv4Settings(name="conv4"), max(16, settings.size or image_size))
         self.linear = nn.Linear(self.localiser.dimensions, 4, bias=False)
         # Standardised over the batch, so that views differ between images from the first step on.
         self.norm = nn.BatchNorm1d(4)

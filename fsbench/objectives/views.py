@@ -21,9 +21,8 @@ class LearnedViews(nn.Module):
     def __init__(self, settings: ViewSettings, context: Context) -> None:
         super().__init__()
         self.settings, self.context = settings, context
-        spec = context.spec
         self.transformers = nn.ModuleList(
-            SpatialTransformer(settings, spec.image_size, spec.precision) for _ in range(2)
+            SpatialTransformer(settings, context.spec.image_size) for _ in range(2)
         )
         self.optimizer: torch.optim.Optimizer
         if settings.optimizer == "adam":
