@@ -87,6 +87,10 @@ def test_changing_a_component_drops_the_old_ones_settings():
     assert values == {"head": {"name": "c"}, "backbone": {"name": "d", "dimensions": 3}, "image_size": 9}
 
 
+def test_none_is_an_augmentation_too():
+    assert demo(**parse_assignments(["train.augment=none"])).spec.train.augment == "none"
+
+
 def test_terms_are_added_and_dropped_by_flags():
     flags = parse_assignments(["terms.rotation=true", "terms.contrastive=false"])
     assert list(demo("vlcl", **flags).spec.terms) == ["episodic", "rotation"]

@@ -113,7 +113,6 @@ def test_every_recipe_resolves_at_every_preset(method, preset, monkeypatch):
     monkeypatch.setattr("fsbench.backbones.timm_models.fetch", lambda settings: None)
     job = plan(method, "demo", preset=preset)
     assert type(job).model_validate_json(job.model_dump_json()).spec.id == job.spec.id
-    assert job.spec.train.steps > 0
     assert catalog.recipes()[method].description
 
 

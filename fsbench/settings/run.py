@@ -19,6 +19,9 @@ Episodes = Annotated[int, Field(ge=2, le=1_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 ImageSize = Annotated[int, Field(ge=8, le=2048)]
 Precision = Literal["float32", "bfloat16"]
+Augmentation = Annotated[  # see data/augment.py; `--set` reads the word none as None
+    Literal["none", "shift", "crop", "standard", "strong"], BeforeValidator(lambda value: value or "none")
+]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -28,7 +31,7 @@ class Train(Settings):
     shots: PositiveInt = 1
     queries: PositiveInt = 4  # of each class
     tasks: PositiveInt = 1  # episodes in a step
-    augment: Literal["none", "shift", "crop", "standard", "strong"] = "shift"  # see data/augment.py
+    augment: Augmentation = "shift"
     flip: bool = True
 
     @property
