@@ -1,47 +1,55 @@
 """fsbench run"""
 
-from typing import Annotated
+import json
+from typing import Annotated, Any
 
 import typer
 
+from fsbench.cli.executors import Preset, Seeds, Where, with_executor
 from fsbench.cli.options import Assignments, Json, Plugins, given
 
 
+@with_executor
 def run(
+    where: Where,
     method: Annotated[list[str], typer.Option(help="A name from `fsbench list methods`, or a TOML recipe.")],
     dataset: Annotated[list[str], typer.Option(help="A name from `fsbench list datasets`, or a path.")],
-    backbone: Annotated[str | None, typer.Option(help="conv4, resnet12, wrn28_10 or a timm model.")] = None,
-    preset: Annotated[str | None, typer.Option(help="paper (default with a GPU), cpu or smoke.")] = None,
-    train_shots: Annotated[int | None, typer.Option(help="Shots in training episodes.  [default: 1]")] = None,
-    steps: Annotated[int | None, typer.Option(help="Training steps.")] = None,
-    seed: Annotated[list[int] | None, typer.Option(help="Training seeds.  [default: 0]")] = None,
+    backbone: Annotated[
+        list[str] | None, typer.Option(help="conv4, resnet12, wrn28_10 or a timm model.")
+    ] = None,
+    preset: Preset = None,
+    train_shots: Annotated[
+        list[int] | None, typer.Option(help="Shots in training episodes.  [default: 1]")
+    ] = None,
+    steps: Annotated[list[int] | None, typer.Option(help="Training steps.")] = None,
+    seed: Seeds = None,
     assignments: Assignments = None,
     plugins: Plugins = None,
-    force: Annotated[bool, typer.Option("--force", help="Discard earlier work and train again.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a method and score it on the test classes."""
-    from fsbench import runner
-    from fsbench.cli.progress import Display, show_scores
-    from fsbench.overrides import parse_assignments
-    from fsbench.planning import plan
+    """Train a method and score it on the test classes.
 
-    settings = given({"backbone": backbone, "train.shots": train_shots, "train.steps": steps})
-    settings |= parse_assignments(assignments or [])
-    jobs = [
-        plan(
-            name, data, preset=preset, settings=given({"seed": number}) | settings, plugin_files=plugins or []
-        )
-        for name in method
-        for data in dataset
-        for number in seed or [None]
-    ]
-    for job in jobs:
-        if force:
-            runner.discard(job.spec.id)
-        display = Display()
-        try:
-            record = runner.execute(job, display)
-        finally:
-            display.close()
-        print(record.to_json()) if as_json else show_scores(record, record.scores)
+    Several values, as in --method pn cl --seed 0 1 2 --set beta=1,2, make a grid of runs.
+    """
+    from fsbench import records
+    from fsbench.cli.launching import launch
+    from fsbench.launch.grid import expand, parse_axes
+
+    axes = given({"backbone": backbone, "train.shots": train_shots, "train.steps": steps})
+    axes |= given({"seed": seed}) | parse_axes(assignments or [])
+    tasks = expand(method, dataset, axes, preset=preset, plugin_files=plugins or [], gpu=where.gpu)
+    finished = launch(tasks, where, show=not as_json)
+    if as_json:
+        results: list[dict[str, Any]] = []
+        for task in tasks:
+            record = records.existing(task.id)
+            if record and (finished is not None or (task.is_done() and not where.force)):
+                results.append(record.model_dump(mode="json"))
+            else:
+                state = "planned" if where.dry_run else "queued" if finished is None else "failed"
+                results.append(
+                    {"id": task.id, "status": state, "spec": task.job.spec.model_dump(mode="json")}
+                )
+        print(json.dumps(results if len(results) > 1 else results[0], indent=1))
+    if finished is False:
+        raise typer.Exit(1)
