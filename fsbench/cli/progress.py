@@ -7,6 +7,7 @@ from datetime import timedelta
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fsbench.cli.console import err, out
+from fsbench.evaluation.protocol import describe_retrieval
 from fsbench.observer import Observer
 from fsbench.records import Choice, Record, Score
 
@@ -82,6 +83,7 @@ def show_scores(record: Record, scores: Iterable[Score]) -> None:
             f"{score.ways}-way {score.shots}-shot: {score.accuracy:.2f} ± {score.ci95:.2f}"
             + (f", without {len(score.excluded)} classes seen in training" if score.excluded else "")
         )
+    lines += [f"  {describe_retrieval(entry)}" for entry in record.retrieval]
     if record.dataset.differences:
         lines.append(f"  Not comparable with published numbers: {'; '.join(record.dataset.differences)}")
     out.print("\n".join(lines), markup=False, soft_wrap=True)
