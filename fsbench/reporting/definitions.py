@@ -53,6 +53,7 @@ class Definition:
     rows: list[Row]
     heading: str = "Method"
     trained_on: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
     stand_ins: list[str] = field(default_factory=list)
 
     @property
@@ -70,7 +71,7 @@ class Definition:
 
     def cell(self, row: Row, column: Column, preset: str) -> Cell:
         assert row.method
-        settings = dict(row.settings)
+        settings = self.settings | row.settings
         if preset == "paper" and column.shots:
             settings["train.shots"] = column.shots
         trained_on = row.trained_on or self.trained_on or column.dataset

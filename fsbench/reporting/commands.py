@@ -1,0 +1,118 @@
+"""The commands that made a table's numbers, and those that would fill its gaps."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from fsbench import catalog
+from fsbench.records import Record
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, departures, protocol_departures, text, under, usual
+from fsbench.reporting.labels import grouped, order
+from fsbench.reporting.layout import unique
+from fsbench.reporting.results import Library, Measurement, Result, model_facts
+
+_FLAGS = {"backbone": "--backbone", "steps": "--steps", "train.shots": "--train-shots"}
+_EVAL_FLAGS = {"head": "--head"} | {f"test.{key}": f"--{key}" for key in PROTOCOL if key != "episode_seed"}
+_MOST = 6  # commands under one table
+
+
+def _join(start: list[str], settings: Mapping[str, Any], flags: Mapping[str, str]) -> str:
+    words = ["fsbench", *start]
+    for key, value in sorted(settings.items(), key=lambda item: (item[0] not in flags, item[0])):
+        words += [flags[key], text(value)] if key in flags else ["--set", f"{key}={text(value)}"]
+    return shlex.join(words)
+
+
+def _test_settings(facts: Facts, shots: Iterable[int | None], by_run: bool = False) -> Facts:
+    settings = {f"test.{key}": value for key, value in protocol_departures(facts, by_run).items()}
+    if not (counts := set(shots) - {None}) <= {1, 5}:
+        settings["test.shots"] = tuple(sorted(filter(None, counts)))
+    return settings
+
+
+def _run(facts: Facts, seeds: Iterable[int], settings: Facts) -> str:
+    method = facts["method"] + ".toml" * (facts["method"] not in catalog.recipes())
+    start = ["run", "--method", method, "--dataset", facts["trained_on"], "--preset", facts["preset"]]
+    if (numbers := sorted(set(seeds))) != [0]:
+        start += ["--seed", *map(str, numbers)]
+    if not usual(facts):
+        settings = {key: facts[key] for key in ("backbone", "image_size", "steps")} | settings
+    return _join(start, {"test." * (key == "pca") + key: value for key, value in settings.items()}, _FLAGS)
+
+
+def _eval(found: Measurement, facts: Facts, shots: Iterable[int | None]) -> str:
+    settings = _test_settings(facts, shots) | ({"test.pca": facts["pca"]} if facts.get("pca") else {})
+    if any(facts.get(f"trained_{key}") != value for key, value in facts.items() if under("head", key)):
+        settings |= {key: value for key, value in departures(facts).items() if under("head", key)}
+        settings["head"] = facts["head"]
+    if facts["trained_on"]:
+        return _join(["eval", found.model, "--dataset", facts["dataset"]], settings, _EVAL_FLAGS)
+    settings["image_size"] = facts["image_size"]
+    return _join(
+        ["eval", "--backbone", facts["backbone"], "--dataset", facts["dataset"]], settings, _EVAL_FLAGS
+    )
+
+
+def filling(sibling: Result, column: Facts, retrain: bool) -> str:
+    """What makes the cell that is as `sibling`, but for `column`. `retrain`: on the column's dataset."""
+    facts, found = sibling.facts | column, sibling.seeds[0]
+    changes = {
+        key: value for key, value in column.items() if key not in TEST and value != sibling.facts.get(key)
+    }
+    if not facts["trained_on"] or not (retrain or any(not under("head", key) for key in changes)):
+        if "head" in changes:
+            facts = {key: value for key, value in facts.items() if not key.startswith("head.")}
+        return _eval(found, facts, [facts.get("shots")])
+    if retrain:
+        facts["trained_on"] = facts["dataset"]
+    seeds = [changes.pop("seed")] if "seed" in changes else [one.seed for one in sibling.seeds]
+    named = ("method", "preset", "trained_on")
+    settings = sibling.departures | {key: value for key, value in changes.items() if key not in named}
+    return _run(facts, seeds, settings | _test_settings(facts, [facts.get("shots")], by_run=True))
+
+
+def some(commands: Iterable[str]) -> list[str]:
+    listed = unique(commands)
+    return listed[:_MOST] + [f"# and {len(listed) - _MOST} more"] * (len(listed) > _MOST)
+
+
+def provenance(results: Sequence[Result], library: Library) -> list[str]:
+    """The commands behind the results, with their training time and hardware as comments."""
+    ordered = sorted(results, key=lambda result: order("method", result.facts["method"]))
+    by_record = grouped((found for one in ordered for found in one.seeds), lambda found: found.record.id)
+    models = unique(same[0].model for same in by_record.values())
+    runs = [library.records[model] for model in models if model in library.records]
+
+    def command(run: Record, seeds: list[int]) -> str:
+        facts = model_facts(run, library.records)
+        settings = departures(facts)
+        if "start_from" in settings and run.spec["parent"]:
+            settings["start_from"] = run.spec["parent"]
+        for test in _by_protocol(by_record.get(run.id, [])):
+            settings |= _test_settings(
+                test[0].facts, [found.facts.get("shots") for found in test], by_run=True
+            )
+        return _run(facts, seeds, settings)
+
+    lines = []
+    for same in grouped(runs, lambda run: (command(run, [0]), _hardware(run))).values():
+        seconds = fmean(run.train.seconds for run in same)
+        time = f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"
+        lines.append(f"# {time} of training{' a seed' * (len(same) > 1)} on {_hardware(same[0])}")
+        lines.append(command(same[0], [run.spec["seed"] for run in same]))
+    for measured in by_record.values():
+        if (record := measured[0].record).kind == "eval" and record.spec["method"] != "external":
+            for test in _by_protocol(measured):
+                shots = [found.facts.get("shots") for found in test]
+                lines.append(f"{_eval(test[0], test[0].facts, shots)}  # on {_hardware(record)}")
+    return lines
+
+
+def _by_protocol(measured: list[Measurement]) -> Iterable[list[Measurement]]:
+    return grouped(measured, lambda found: tuple(map(found.facts.get, (*PROTOCOL, "pca")))).values()
+
+
+def _hardware(record: Record) -> str:
+    device, threads = record.environment.get("device", "an unknown device"), record.environment.get("threads")
+    return f"{device}, {threads} thread{'s' * (threads != 1)}" if threads else str(device)

@@ -1,0 +1,171 @@
+"""Says what a table's results have in common, and what tells each from the others."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from fsbench import catalog
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text, under, usual
+from fsbench.reporting.results import METRICS, Result
+
+Item = TypeVar("Item")
+Labels = dict[Result, Facts]
+
+_ALWAYS_STATED = ("method", "backbone", "image_size", "steps", "precision")
+_FEW = 2  # settings in an ablation whose every row names them all, also where it keeps the recipe's value
+_PHRASES = {
+    "image_size": "{} px",
+    "trained_on": "trained on {}",
+    "preset": "{} preset",
+    "ways": "{}-way",
+    "shots": "{}-shot",
+    "queries": "{} queries a class",
+    "split": "{} split",
+    "episode_seed": "episode seed {}",
+    "backbone": "{}",
+    "dataset": "{}",
+    "precision": "{}",
+}
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def title(method: str) -> str:
+    return catalog.recipes()[method].title if method in catalog.recipes() else method
+
+
+def short(key: str) -> str:
+    return key.removeprefix("terms.")
+
+
+def phrase(key: str, value: Any) -> str:
+    if key == "method":
+        return title(value)
+    if key == "metric":
+        return METRICS.get(value, value)
+    if key in ("steps", "episodes") and value is not None:
+        return f"{value:,} {key}" if value else "untrained"
+    if key == "excluded":
+        return f"{len(value)} seen classes left out" if value else "all classes"
+    if key.endswith("fingerprint") and value:
+        return f"{'trained on ' * key.startswith('trained')}copy {value[:6]}"
+    if key in _PHRASES and value is not None:
+        return _PHRASES[key].format(value)
+    return f"{short(key)}={text(value)}"
+
+
+def describe(facts: Mapping[str, Any]) -> str:
+    first = [key for key in _ALWAYS_STATED if key in facts]
+    return ", ".join(phrase(key, facts[key]) for key in first + sorted(facts.keys() - first))
+
+
+def order(key: str, value: Any) -> tuple[Any, ...]:
+    """Sorts any values of one setting: numbers by size, and a method after the one that it extends."""
+    if key == "method":
+        return 2, *_ancestry(value)
+    if key in ("metric", "preset"):
+        known = [*METRICS, *catalog.PRESETS]
+        return known.index(value) if value in known else len(known), str(value)
+    return (0,) if value is None else (1, value) if isinstance(value, int | float) else (2, text(value))
+
+
+@cache
+def _ancestry(method: str) -> tuple[str, int, str]:
+    lineage = catalog.lineage(catalog.recipes()[method]) if method in catalog.recipes() else []
+    return lineage[0].name if lineage else method, len(lineage), method
+
+
+def varying(results: Collection[Result]) -> set[str]:
+    """The facts on which two of those results that have them disagree."""
+    pairs = set().union(*(result.facts.items() for result in results)) if len(results) > 1 else set()
+    return {key for key, count in Counter(key for key, _ in pairs).items() if count > 1}
+
+
+def _state(results: Sequence[Result], keys: Iterable[str], own: Labels) -> Facts:
+    """The value of each key that most results have. The others name their own."""
+    common = {}
+    for key in keys:
+        value, count = Counter(result.facts.get(key) for result in results).most_common(1)[0]
+        if 2 * count > len(results):
+            common[key] = value
+        for result in results:
+            own[result].pop(key, None)
+            if common.get(key, ...) != result.facts.get(key):
+                own[result][key] = result.facts.get(key)
+    return common
+
+
+def of_tests(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, Labels]:
+    own: Labels = {result: {} for result in results}
+    keys = [key for key in (*PROTOCOL, "excluded") if key not in axes and key in results[0].facts]
+    common = _state(results, keys, own)
+    for same in grouped(results, lambda result: result.facts["dataset"]).values():
+        for key in {"fingerprint", "excluded"} & varying(same) - {*axes}:
+            for result in same:
+                own[result][key] = result.facts[key]
+    silent = {"episode_seed": 0, "imbalance": None, "excluded": (), "split": "test"}
+    for key, value in silent.items():
+        if common.get(key, value) == value:
+            common.pop(key, None)
+            if key != "split":
+                own = {one: {k: v for k, v in own[one].items() if (k, v) != (key, value)} for one in results}
+    return common, own
+
+
+def of_models(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, Labels]:
+    """`axes` are the settings that the table's rows and columns show already."""
+    own: Labels = {result: result.departures | _foreign_training(result.facts) for result in results}
+    common = _state(results, [key for key in _ALWAYS_STATED if key not in axes], own)
+    common.pop("precision", None)
+    for key in set(own[results[0]]) - {*axes}:
+        if len({own[result].get(key, ...) for result in results}) == 1:
+            common[key] = own[results[0]][key]
+    for same in grouped(results, lambda result: result.facts["method"]).values():
+        keys = varying(same) - {*axes, *TEST, *_ALWAYS_STATED}
+        if usual(same[0].facts):
+            keys &= {key for result in same for key in own[result] if not under("head", key)}
+            keys = keys if len(keys) <= _FEW else set()
+        else:  # with no recipe to depart from, all that varies is named
+            keys = {
+                key for key in keys if not key.startswith(("trained_", "head.", "store_size", "backbone.p"))
+            }
+        for result in same:
+            own[result] |= {key: result.facts[key] for key in keys - {"trained_on"} if key in result.facts}
+    for result in results:
+        shown = own[result].items()
+        own[result] = {
+            key: value for key, value in shown if key not in axes and common.get(key, ...) != value
+        }
+    if results[0].facts["trained_on"] is None:
+        common.pop("steps", None)
+    return common, own
+
+
+def _foreign_training(facts: Facts) -> Facts:
+    if facts["trained_fingerprint"] in (None, facts["fingerprint"]):
+        return {}
+    key = "trained_fingerprint" if facts["trained_on"] == facts["dataset"] else "trained_on"
+    return {key: facts[key]}
+
+
+def separate(own: Labels, row: Callable[[Result], Hashable], column: Callable[[Result], Hashable]) -> None:
+    """Add to the labels until no two results claim one cell."""
+    for same in grouped(own, lambda result: (row(result), frozenset(own[result].items()))).values():
+        keys = set()
+        for rivals in grouped(same, column).values():
+            found = varying(rivals) | {
+                key for one in rivals[1:] for key in one.facts.keys() ^ rivals[0].facts
+            }
+            keys |= {
+                key for key in found if not ("trained_head" in found and key.startswith("trained_head."))
+            }
+        for result in same:
+            own[result] |= {key: result.facts[key] for key in keys if key in result.facts}
+        if "trained_head" in keys:  # its settings count only between heads of one name
+            separate({result: own[result] for result in same}, row, column)

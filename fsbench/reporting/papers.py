@@ -1,0 +1,216 @@
+"""The papers' own tables, with our results under the quoted ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fsbench import catalog
+from fsbench.overrides import ALIASES
+from fsbench.reporting import cells, commands, labels
+from fsbench.reporting.definitions import Column, Definition, Row, definition
+from fsbench.reporting.facts import protocol_departures
+from fsbench.reporting.labels import describe, grouped, phrase
+from fsbench.reporting.layout import Entry, Line, Table, unique
+from fsbench.reporting.published import Quote, published
+from fsbench.reporting.results import Library, Result, method_name, nearest_to_recipe
+
+WAYS = 5  # of every table that the papers have
+_SHORT = {full: short for short, full in ALIASES.items()}
+_RANKED_APART = "Bold is the best of the quoted numbers, and the best of ours."
+
+
+def tables(
+    library: Library,
+    name: str,
+    where: Mapping[str, Any] | None = None,
+    interval: str = "episodes",
+    with_commands: bool = False,
+) -> list[Table]:
+    """A table for each preset, and each stand-in dataset, that has results; an empty one if none has."""
+    whole, where = definition(name), dict(where or {})
+    datasets, presets = _listed(where.pop("dataset", [])), _listed(where.pop("preset", []))
+    for preset in presets:
+        catalog.preset(preset)
+    results = grouped(library.select(where), lambda result: result.facts["method"])
+    versions = [whole.on(dataset) for dataset in datasets] or [whole, *map(whole.on, whole.stand_ins)]
+    sheets = [
+        _Sheet(whole, version, preset, results, interval)
+        for version in versions
+        for preset in presets or catalog.PRESETS
+    ]
+    shown = [sheet for sheet in sheets if sheet.found] or sheets[:1]
+    made = [sheet.table() for sheet in shown]
+    if sheets[0] not in shown:
+        made[-1].notes.append(f"Not yet run as published. That takes: {sheets[0].command}")
+    for table, sheet in zip(made, shown, strict=True):
+        table.commands = commands.provenance(sheet.found, library) if with_commands else []
+    return made
+
+
+def _listed(value: Any) -> list[str]:
+    return value if isinstance(value, list) else [value]
+
+
+@dataclass(eq=False)
+class _Sheet:
+    whole: Definition
+    shown: Definition  # `whole` on one of its datasets or stand-ins
+    preset: str
+    results: Mapping[str, list[Result]]  # by method
+    interval: str
+
+    def __post_init__(self) -> None:
+        self.passed_over = 0
+        self.cells = {
+            (row.label, column): self._choose(row, column)
+            for row in self.shown.rows
+            for column in self.shown.columns
+            if row.method
+        }
+        self.found = [result for same in self.cells.values() for result in same]
+
+    @property
+    def command(self) -> str:
+        dataset = "" if self.shown == self.whole else f" --dataset {self.shown.datasets[0]}"
+        return f"fsbench reproduce {self.whole.name} --preset {self.preset}{dataset}"
+
+    def _choose(self, row: Row, column: Column) -> list[Result]:
+        """The runs that `reproduce` makes for a cell, or else those nearest to them."""
+        cell = self.shown.cell(row, column, self.preset)
+        wanted = {"preset": self.preset, "trained_on": cell.dataset, "imbalance": None, **vars(column)}
+        wanted |= {"ways": column.shots and WAYS} | {_SHORT.get(k, k): v for k, v in cell.settings.items()}
+        fitting = [
+            result
+            for result in self.results.get(method_name(cell.method), [])
+            if all(result.facts.get(key) == value for key, value in wanted.items())
+            and result.departures.get("steps") != 0
+        ]
+        chosen = []
+        for same in grouped(
+            fitting, lambda one: (one.facts["fingerprint"], one.facts["trained_fingerprint"])
+        ).values():
+            for alike in grouped(
+                nearest_to_recipe(same), lambda one: frozenset(one.departures.items())
+            ).values():
+                changes = [len(protocol_departures(one.facts, by_run=not cell.evaluation)) for one in alike]
+                chosen += [one for one, count in zip(alike, changes, strict=True) if count == min(changes)]
+        self.passed_over += len(fitting) - len(chosen)
+        return chosen
+
+    def table(self) -> Table:
+        quoted, columns = published(self.whole.name), self.shown.columns
+        axes = ["method", "dataset", "trained_on", *(key for row in self.shown.rows for key in row.settings)]
+        axes += ["train.shots"] * (self.preset == "paper")
+        subtitle = f"Ours: {self.preset} preset"
+        self.own: labels.Labels = {}
+        if self.found:
+            model, of_model = labels.of_models(self.found, axes)
+            test, of_test = labels.of_tests(self.found, ["ways"])
+            self.own = {result: of_model[result] | of_test[result] for result in self.found}
+            place = {result: key for key, same in self.cells.items() for result in same}
+            labels.separate(self.own, lambda result: place[result][0], lambda result: place[result][1])
+            subtitle += "".join(f"; {describe(facts)}" for facts in (model, test) if facts)
+            subtitle += ", unless stated" * any(
+                key in own for key in model | test for own in self.own.values()
+            )
+
+        lines = [line for row in self.shown.rows for line in self._lines(row, quoted.quotes)]
+        sources = unique(quote.source for quote in quoted.quotes)
+        notes = [f"Quoted, not measured here: {'; '.join(sources)}.", *quoted.notes]
+        notes += cells.notes(self.found, self.interval) + [_RANKED_APART] * bool(self.found)
+        if self.found and not any(line.labels[1] == "difference" for line in lines):
+            notes.append("No difference is given: the backbone, image size or data are not the quoted ones.")
+        if self.passed_over:
+            notes.append("Runs further from the recipes are left out here. A bare `fsbench table` has them.")
+        launched = {row.label for row in self.shown.rows if row.launch}
+        gaps = any(label in launched and not same for (label, _), same in self.cells.items())
+        stand_in = set(self.shown.datasets) - set(self.whole.datasets)
+        return Table(
+            self.whole.title + "".join(f", with {name} standing in" for name in stand_in),
+            subtitle,
+            [self.whole.heading, "Source", "Settings", "Seeds"],
+            [self._heading(column) for column in columns],
+            lines,
+            notes,
+            [self.command] * gaps,
+            context={"table": self.whole.name},
+        ).finish()
+
+    def _heading(self, column: Column) -> tuple[str, str]:
+        name = phrase("shots", column.shots) if column.shots else phrase("metric", column.metric)
+        return column.dataset * (len(self.shown.datasets) > 1), name
+
+    def _lines(self, row: Row, quotes: Sequence[Quote]) -> Iterator[Line]:
+        quotes = [quote for quote in quotes if quote.row == row.label]
+        for quote in quotes:
+            yield self._quoted(quote, named=len(quotes) > 1)
+        ours = self._ours(row)
+        if row.gain:
+            yield from self._gains(row)
+        elif row.method and row.launch and not ours:
+            yield Line([row.label, "ours", "", ""], [None] * len(self.shown.columns))
+        seeded = any(len(result.seeds) > 1 for result in self.found)
+        for settings, line in ours.items():
+            entries = [result and cells.entry(result, self.interval) for result in line]
+            context = {"preset": self.preset} | {
+                key: next(filter(None, line)).facts[key] for key in ("backbone", "image_size", "steps")
+            }
+            yield Line(
+                [row.label, "ours", settings, cells.seed_counts(line) * seeded], entries, context=context
+            )
+            for quote in quotes:
+                pairs = zip(line, entries, self._values(quote), strict=True)
+                differences = [_difference(result, entry, quote, value) for result, entry, value in pairs]
+                if any(differences):
+                    against = f"from {quote.source}" * (len(quotes) > 1)
+                    yield Line([row.label, "difference", against, ""], differences)
+
+    def _ours(self, row: Row) -> dict[str, list[Result | None]]:
+        lines: dict[str, list[Result | None]] = {}
+        for at, column in enumerate(self.shown.columns):
+            for result in self.cells.get((row.label, column), []):
+                lines.setdefault(describe(self.own[result]), [None] * len(self.shown.columns))[at] = result
+        return dict(sorted(lines.items()))
+
+    def _values(self, quote: Quote) -> list[str]:
+        """Those of a quote's values that the shown columns have. A stand-in has them all."""
+        if len(self.shown.columns) == len(self.whole.columns):
+            return quote.values
+        return [quote.values[self.whole.columns.index(column)] for column in self.shown.columns]
+
+    def _quoted(self, quote: Quote, named: bool) -> Line:
+        entries: list[Entry | None] = []
+        for at, value in enumerate(self._values(quote)):
+            lead, _, ci95 = value.partition(" ± ")
+            numbers = {"": float(lead or 0), "ci95": float(ci95) if ci95 else None}
+            rivals = None if quote.row.startswith("Gain") else ("quoted", at)
+            entries.append(Entry(lead, value[len(lead) :], numbers, rivals=rivals) if value else None)
+        setup = {key: value for key in ("backbone", "image_size") if (value := getattr(quote, key))}
+        settings = ", ".join(filter(None, [describe(setup) or "not stated", quote.source * named]))
+        return Line([quote.row, "quoted", settings, ""], entries, quoted=True, context=setup)
+
+    def _gains(self, row: Row) -> Iterator[Line]:
+        from fsbench.reporting.comparison import Comparison
+
+        first, second = (
+            self._ours(next(r for r in self.shown.rows if r.label == label)) for label in row.gain
+        )
+        for settings in [key for key in first if key in second] or [None]:
+            pairs = zip(first[settings], second[settings], strict=True) if settings is not None else []
+            entries = [
+                Comparison(a, b).entry(self.interval) if a and b and a.test == b.test else None
+                for a, b in pairs
+            ]
+            yield Line([row.label, "ours", settings or "", ""], entries or [None] * len(self.shown.columns))
+
+
+def _difference(result: Result | None, entry: Entry | None, quote: Quote, value: str) -> Entry | None:
+    """Ours less the quoted number, where both are of one protocol."""
+    if not (result and entry and value and quote.comparable and result.benchmark):
+        return None
+    facts = result.facts
+    same = (facts["backbone"], facts["image_size"]) == (quote.backbone, quote.image_size)
+    if not same or result.transductive or result.pretrained or facts["excluded"]:
+        return None
+    difference = entry.numbers[""] - float(value.split()[0])
+    return Entry(f"{difference:+.2f}", numbers={"": difference})
