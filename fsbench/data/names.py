@@ -10,6 +10,7 @@ from fsbench.data.cards import Card
 WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 CATALOGUE_NUMBER = re.compile(r"^\d+\.(?=\D)")  # CUB's "001."
 PLACEHOLDER = re.compile(r"[^\W\d]*\W*\d+|[\W\d_]+|.{0,2}|(class|group|type|label)[\W_]*.", re.IGNORECASE)
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "base"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -18,12 +19,11 @@ SPLIT_WORDS = {
 
 
 def plain(text: str) -> str:
-    """A file's name as storable text, with accents spelled alike whether or not macOS wrote it."""
-    if text.isascii():
+    """A name as text that is safe to store and print, its accents spelled alike on macOS and elsewhere."""
+    if text.isascii() and text.isprintable():
         return text
-    return unicodedata.normalize(
-        "NFC", text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    )
+    text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", CONTROL.sub(lambda match: ascii(match.group())[1:-1], text))
 
 
 def key(name: str) -> str:

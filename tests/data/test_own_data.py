@@ -74,6 +74,10 @@ def test_a_test_folder_without_classes_is_not_a_class(class_folders):
     assert find(class_folders(["train/cat", "train/dog", "train/owl", "test"])).counts("all") == THREE
 
 
+def test_control_characters_in_a_name_never_reach_a_terminal(class_folders):
+    assert list(find(class_folders(["\x1b[2Jcat", "dog"])).counts("all")) == [r"\x1b[2Jcat", "dog"]
+
+
 def test_untidy_folders(class_folders, write, png, tmp_path):
     cafe = unicodedata.normalize("NFD", "café au lait")
     litter = [
