@@ -106,7 +106,7 @@ def load(run: str | Path) -> Record:
 
 
 def table(where: Settings = None, *, by_seed: bool = False, reference: bool = True) -> "pd.DataFrame":
-    """A row for each result, with every setting as a column. `where` is as {"dataset": "cars", "shots": 1}."""
+    """A row for each result, with every setting as a column. `where` is as {"dataset": "cars"}."""
     from fsbench.reporting.results import frame
 
     return frame(where, by_seed, reference)
@@ -114,7 +114,7 @@ def table(where: Settings = None, *, by_seed: bool = False, reference: bool = Tr
 
 def images(dataset: str | Path, split: str = "test", size: int | None = None) -> Split:
     """A split's images, labels and names, in the row order of a feature matrix. None is ever enlarged."""
-    data = find(str(dataset))
+    data = find(dataset)
     if not data.counts(split):
         raise UserError(f"{data.name} has no {split} classes.")
     if size is not None and size < 1:

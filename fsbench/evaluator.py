@@ -10,6 +10,7 @@ from fsbench import plugins, records
 from fsbench.data.prepare import find
 from fsbench.data.store import Dataset, load
 from fsbench.errors import UserError
+from fsbench.evaluation.landmarks import Landmarks, find_landmarks
 from fsbench.evaluation.protocol import Test
 from fsbench.files import digest, slug
 from fsbench.overrides import stack
@@ -28,7 +29,7 @@ class Evaluation:
     """One record holds one model's scores with one head on one dataset, under any number of protocols."""
 
     subject: Subject
-    test: Test
+    test: Test | Landmarks
     features: str | None = None  # their hash, where they come from outside fsbench
 
     @property
@@ -50,7 +51,7 @@ class Evaluation:
             status="finished",
             run=run.id if run else None,
             spec=run.spec if run else self.subject.spec.model_dump(mode="json"),
-            dataset=Source.of(self.test.data),
+            dataset=self.test.data if isinstance(self.test, Landmarks) else Source.of(self.test.data),
             weights=run.weights if run else self.features,
             folder=records.run_folder(self.id),
         )
@@ -71,6 +72,7 @@ class Evaluation:
                 from fsbench.devices import use_device
 
                 score(record, device := use_device(self.subject.runtime.device))
+                record.folder.mkdir(parents=True, exist_ok=True)
                 for name, sha in (self.subject.spec.plugins | self.subject.plugins).items():
                     shutil.copyfile(plugins.kept(sha), record.folder / f"{name}.py")
                 record.environment = environment.describe(device)
@@ -78,12 +80,17 @@ class Evaluation:
         return asked(record, self.test)
 
     def score_model(self, record: Record, device: "torch.device") -> None:
+        from fsbench.evaluation.retrieval_objects import score_landmarks
         from fsbench.evaluation.scoring import score_model
 
-        score_model(record, *self.subject.load(), self.test, device)
+        model, head = self.subject.load()
+        if isinstance(self.test, Landmarks):
+            score_landmarks(record, model.to(device), self.test, self.subject.side, self.subject.invert)
+        else:
+            score_model(record, model, head, self.test, device)
 
 
-def asked(record: Record, test: Test) -> Record:
+def asked(record: Record, test: Test | Landmarks) -> Record:
     """A copy to show, without the scores of other protocols."""
     return record.model_copy(
         update={"scores": test.scores_in(record), "retrieval": test.retrieval_in(record)}
@@ -99,7 +106,9 @@ def plan(
     plugin_files: Iterable[str | Path] = (),
 ) -> Evaluation:
     """`settings` is as {"head": "ridge", "test.ways": 10}. What would fail later is refused here."""
-    data = dataset if dataset is None or isinstance(dataset, Dataset) else find(str(dataset))
+    if landmarks := find_landmarks(dataset, settings):
+        return Evaluation(choose(run, backbone, settings, plugin_files), landmarks)
+    data = dataset if dataset is None or isinstance(dataset, Dataset) else find(dataset)
     subject = choose(run, backbone, settings, plugin_files, data)
     if not data:
         if not subject.run:

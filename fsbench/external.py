@@ -18,6 +18,7 @@ from fsbench.data.prepare import find
 from fsbench.data.store import Dataset
 from fsbench.errors import UserError
 from fsbench.evaluation.features import CALIBRATION_IMAGES, in_batches, spread
+from fsbench.evaluation.protocol import Test
 from fsbench.evaluation.scoring import add_retrieval, add_scores
 from fsbench.overrides import stack
 from fsbench.records import Record
@@ -38,14 +39,16 @@ def evaluate(
     force: bool = False,
 ) -> Record:
     """The record is named by the features themselves, since nothing else tells what a module computes."""
-    data = dataset if isinstance(dataset, Dataset) else find(str(dataset))
+    data = dataset if isinstance(dataset, Dataset) else find(dataset)
     size = PRETRAINED_SIZE if hasattr(model, "pretrained_cfg") else usual_size(data)
     settings = stack([{"image_size": size, "precision": "float32"}, settings or {}])
     if "backbone" in settings or "store_size" in settings or settings["precision"] != "float32":
         raise UserError("Your own model runs as it is: backbone, store_size and precision cannot be set.")
     # Planned as for any untrained backbone; the user's model takes its place below.
     planned = evaluator.plan(backbone="conv4", dataset=data, settings=settings, plugin_files=plugin_files)
-    subject, split, pca = planned.subject, planned.test.protocol.split, planned.test.protocol.pca
+    subject, test = planned.subject, planned.test
+    assert isinstance(test, Test)
+    split, pca = test.protocol.split, test.protocol.pca
     if subject.head.input != "vectors":
         raise UserError(f"The {subject.head.name} head takes {subject.head.input}, not feature vectors.")
 
@@ -77,8 +80,8 @@ def evaluate(
         there = {key: matrix.to(device) for key, matrix in inputs.items()}
         if subject.head.calibrated:
             head.calibrate(there["training"])
-        add_scores(record, head, there["features"], planned.test)
-        add_retrieval(record, there["features"], planned.test, there.get("training"))
+        add_scores(record, head, there["features"], test)
+        add_retrieval(record, there["features"], test, there.get("training"))
 
     # Nothing says what it was trained on, so tables flag it as they flag outside pretraining.
     name = name or (type(model).__name__ if isinstance(model, nn.Module) else "features")
@@ -91,6 +94,8 @@ def evaluate(
 
 
 def _matrix(values: Matrix, what: str) -> Tensor:
+    if not isinstance(values, Tensor) and np.asarray(values).dtype.kind not in "biuf":
+        raise UserError(f"{what} must be a matrix of numbers, not a {type(values).__name__} like this.")
     matrix = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32))
     if matrix.ndim != 2 or not matrix.numel():
         raise UserError(f"{what} must be [images, dimensions], not {list(matrix.shape)}.")

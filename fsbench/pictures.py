@@ -8,7 +8,6 @@ import numpy as np
 
 from fsbench.data import images
 from fsbench.data.layouts.tree import Tree, image_names, is_litter
-from fsbench.data.names import composed
 from fsbench.data.pixels import in_threads
 from fsbench.errors import UserError
 
@@ -54,7 +53,7 @@ def examples(support: Support) -> dict[str, list[Path]]:
         )
     if image_names(root):
         log.warning("The images directly in %s belong to no class and are not used as examples.", root)
-    return {composed(folder.name): image_files(folder) for folder in inside}
+    return {folder.name: image_files(folder) for folder in inside}
 
 
 def decoded(

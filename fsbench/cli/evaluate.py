@@ -1,6 +1,6 @@
 """fsbench eval"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -44,9 +44,10 @@ def evaluate(
     from fsbench.cli.progress import say, show_scores
     from fsbench.overrides import parse_assignments
 
-    test = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "split": split}
-    test |= {"imbalance": imbalance, "retrieval": retrieval or None}
+    test: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}
+    test |= {"split": split, "imbalance": imbalance, "retrieval": retrieval or None}
     settings = given({"image_size": image_size, "test": given(test)}) | parse_assignments(assignments or [])
+    default: list[Any] = [None]
     evaluations = [
         evaluator.plan(
             run,
@@ -55,8 +56,8 @@ def evaluate(
             settings=given({"head": name}) | settings,
             plugin_files=plugins or [],
         )
-        for data in dataset or [None]
-        for name in head or [None]
+        for data in dataset or default
+        for name in head or default
     ]
     for evaluation in evaluations:
         record = evaluation.complete(evaluation.score_model, force)

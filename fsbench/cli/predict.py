@@ -21,7 +21,7 @@ def predict(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="[RUN] IMAGES...", help="A run, unless --backbone is given; then image files or folders."
+            metavar="[RUN] IMAGES", help="A run, unless --backbone is given; then image files or folders."
         ),
     ],
     support: Annotated[Path, typer.Option(help="A folder with one folder of examples for each class.")],
@@ -29,7 +29,9 @@ def predict(
     head: Annotated[
         str | None, typer.Option(help="From `fsbench list heads`.  [default: the run's own, or prototypes]")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="Classes to show for each image.")] = 1,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Classes to show for each image.  [default: 1; in JSON, all]")
+    ] = None,
     style: Annotated[str, typer.Option("--format", help="text, csv or json.")] = "text",
     as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     image_size: ImageSize = None,
@@ -65,6 +67,7 @@ def predict(
         _tell(str(error))
 
     label = "" if sys.stdout.isatty() else "Classifying"  # a bar would garble the lines on the same screen
+    top = top or (None if style == "json" else 1)
     predictions = Classifier(subject, examples).predict(files, top, skip, label)
     if style == "text":
         _write_text(predictions, max(len(str(path)) for path in files), max(map(len, examples)))
