@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fsbench.heads.base import support_shares
 from fsbench.heads.inner_loop import InnerLoop
 
 
@@ -13,7 +14,8 @@ class Anil(InnerLoop):
         layer = self.last_layer(support_labels.shape[-1])
         start, gram = F.linear(support, *layer), support @ support.mT + 1  # the bias is a feature of 1
         multiples = torch.zeros_like(start)  # [episodes, supports, ways]
+        rates = self.settings.lr * support_shares(support_labels).mT
         for _ in range(self.steps):
             errors = torch.baddbmm(start, gram, multiples).softmax(-1) - support_labels
-            multiples = multiples - self.settings.lr / support.shape[1] * errors
+            multiples = multiples - rates * errors
         return query @ (layer[0] + multiples.mT @ support).mT + layer[1] + multiples.sum(1, keepdim=True)

@@ -38,6 +38,11 @@ def class_means(support: Tensor, support_labels: Tensor) -> Tensor:
     return (support_labels / support_labels.sum(1, keepdim=True)).mT @ support  # [episodes, ways, dim]
 
 
+def support_shares(support_labels: Tensor) -> Tensor:
+    """Weights [episodes, 1, supports] that sum to 1, equally for each class: a class's size is no prior."""
+    return (support_labels / support_labels.sum(1, keepdim=True)).mean(-1)[:, None]
+
+
 def grouped_labels(episodes: int, ways: int, shots: int, like: Tensor) -> Tensor:
     """The one-hot labels of supports that come grouped by class."""
     one_hot = torch.eye(ways, dtype=like.dtype, device=like.device)

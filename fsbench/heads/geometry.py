@@ -24,13 +24,9 @@ def closeness(references: Tensor, products: Tensor) -> Tensor:
     return 2 * products - references.square().sum(-1, keepdim=True)
 
 
-def centred_products(support: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-    """Of unit vectors, less the supports' mean: the supports with themselves, and with the queries."""
+def centred_products(support: Tensor, shares: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+    """Of unit vectors less the supports' weighted mean: supports with supports, and with queries."""
     support = F.normalize(support, dim=-1)
-    centre = support.mean(1, keepdim=True)
+    centre = shares @ support
     support = support - centre
     return support @ support.mT, support @ query.mT / lengths(query) - support @ centre.mT
-
-
-def plus_diagonal(gram: Tensor, amount: Tensor | float) -> Tensor:
-    return gram + amount * torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)

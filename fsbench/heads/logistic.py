@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from fsbench.heads.base import support_shares
 from fsbench.heads.fitted import Fitted
-from fsbench.heads.geometry import centred_products, plus_diagonal
+from fsbench.heads.geometry import centred_products
 
 _DECAY = 10  # the error falls by about e to this power
 
@@ -19,19 +20,18 @@ class Logistic(Fitted):
         The weights are multiples of the supports. A softmax's curvature is at most 1/2 (Böhning 1992), which
         gives one preconditioner for all of Nesterov's steps, and their number.
         """
-        gram, products = centred_products(support, query)
-        penalty, supports, targets = self.settings.penalty, support.shape[1], support_labels.mT.contiguous()
-        preconditioner = torch.linalg.inv_ex(plus_diagonal(gram / 2, penalty)).inverse
-        root = math.sqrt(1 + supports / (2 * min(penalty, 1)))  # of a bound on the condition number
+        supports, shares, targets = support.shape[1], support_shares(support_labels), support_labels.mT
+        gram, products = centred_products(support, shares, query)
+        penalty = self.settings.penalty / supports  # against the mean
+        curvature = gram * shares / 2 + torch.full_like(shares[:, 0], penalty).diag_embed()
+        preconditioner = torch.linalg.inv_ex(curvature).inverse
+        root = math.sqrt(1 + max(1 / penalty, supports) / 2)  # of a bound on the condition number
         # The intercept is the multiple of one more support, whose product with everything is 1.
         gram, products = (torch.cat([part, torch.ones_like(part[:, :1])], 1) for part in (gram, products))
         multiples = ahead = gram.new_zeros(len(gram), targets.shape[1], supports + 1)
         for _ in range(math.ceil(_DECAY * root)):
-            errors = (ahead @ gram).softmax(1) - targets
+            errors = ((ahead @ gram).softmax(1) - targets) * shares
             of_weights = errors.add(ahead[..., :-1], alpha=penalty) @ preconditioner
-            last, multiples = (
-                multiples,
-                ahead - torch.cat([of_weights, 2 * errors.mean(-1, keepdim=True)], -1),
-            )
+            last, multiples = multiples, ahead - torch.cat([of_weights, 2 * errors.sum(-1, keepdim=True)], -1)
             ahead = last.lerp(multiples, 2 * root / (root + 1))
         return (multiples @ products).mT

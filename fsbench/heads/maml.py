@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fsbench.backbones.encoder import FeatureShape
 from fsbench.backbones.layers import frozen_statistics
+from fsbench.heads.base import support_shares
 from fsbench.heads.inner_loop import InnerLoop
 from fsbench.settings.trained_heads import MamlSettings
 
@@ -26,10 +27,11 @@ class Maml(InnerLoop):
         encoder = self.shape.encoder
         assert encoder is not None
         network = encoder if self.training else _for_testing(encoder)
-        episodes = zip(support, support_labels, query, strict=True)
+        targets = support_labels * support_shares(support_labels).mT
+        episodes = zip(support, targets, query, strict=True)
         return torch.stack([self.classify(network, *episode) for episode in episodes])
 
-    def classify(self, encoder: nn.Module, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def classify(self, encoder: nn.Module, support: Tensor, targets: Tensor, query: Tensor) -> Tensor:
         start = {name: weight for name, weight in encoder.named_parameters() if weight.requires_grad}
 
         def logits(weights: list[Tensor], images: Tensor) -> Tensor:
@@ -38,9 +40,9 @@ class Maml(InnerLoop):
 
         second_order = self.training and not self.settings.first_order
         with torch.enable_grad(), frozen_statistics(encoder.train()):
-            weights = [*self.last_layer(labels.shape[-1]), *start.values()]
+            weights = [*self.last_layer(targets.shape[-1]), *start.values()]
             for _ in range(self.steps):
-                loss = F.cross_entropy(logits(weights, support), labels)
+                loss = F.cross_entropy(logits(weights, support), targets, reduction="sum")
                 gradients = torch.autograd.grad(
                     loss, weights, create_graph=second_order, materialize_grads=True
                 )

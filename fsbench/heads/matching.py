@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from fsbench.backbones.encoder import FeatureShape
-from fsbench.heads.base import Head
+from fsbench.heads.base import Head, class_means
 from fsbench.heads.geometry import cosines
-from fsbench.heads.nearest import class_maxima
 from fsbench.settings.trained_heads import MatchingSettings
 
 
@@ -16,8 +15,8 @@ class Matching(Head):
         self.scale = nn.Parameter(torch.tensor(settings.scale), requires_grad=settings.learn_scale)
 
     def forward(self, support: Tensor, support_labels: Tensor, query: Tensor) -> Tensor:
-        """The log of each class's share of the attention (Eq. 1), up to a constant."""
-        scores = self.scale * cosines(support, query)  # [episodes, supports, queries]
-        peaks = class_maxima(scores.detach(), support_labels)  # so that no class's sum underflows
-        sums = support_labels.mT @ (scores - support_labels @ peaks).exp()
-        return (peaks + sums.log()).mT
+        """The log of each class's mean attention (Eq. 1), in float64 because a far class's underflows."""
+        attention = (
+            (self.scale * cosines(support, query)).double().softmax(1)
+        )  # [episodes, supports, queries]
+        return class_means(attention, support_labels.double()).log().mT.to(query.dtype)

@@ -6,13 +6,9 @@ from fsbench.heads.base import Head
 from fsbench.heads.geometry import COSINE_SCALE, cosines
 
 
-def class_maxima(scores: Tensor, support_labels: Tensor) -> Tensor:
-    """[episodes, supports, queries] to [episodes, ways, queries]."""
-    classes = support_labels.argmax(-1, keepdim=True).expand_as(scores)
-    maxima = scores.new_zeros(len(scores), support_labels.shape[-1], scores.shape[-1])
-    return maxima.scatter_reduce(1, classes, scores, "amax", include_self=False)
-
-
 class Nearest(Head):
     def forward(self, support: Tensor, support_labels: Tensor, query: Tensor) -> Tensor:
-        return COSINE_SCALE * class_maxima(cosines(support, query), support_labels).mT
+        scores = COSINE_SCALE * cosines(support, query)  # [episodes, supports, queries]
+        classes = support_labels.argmax(-1, keepdim=True).expand_as(scores)
+        best = scores.new_zeros(len(scores), support_labels.shape[-1], query.shape[1])
+        return best.scatter_reduce(1, classes, scores, "amax", include_self=False).mT

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fsbench.errors import UserError
-from fsbench.heads.base import class_means
+from fsbench.heads.base import class_means, support_shares
 from fsbench.heads.fitted import Fitted
 from fsbench.heads.geometry import closeness
 
@@ -13,10 +13,11 @@ _TOLERANCE = 1e-4  # of a class's share of the queries
 _ROUNDS, _SWEEPS = 200, 5  # Sinkhorn's iteration is checked after each round of so many sweeps
 
 
-def power_transform(vectors: Tensor, power: float) -> Tensor:
+def power_transform(vectors: Tensor, power: float, shares: Tensor | None = None) -> Tensor:
     """Nearer to Gaussian, then centred on the set. Signs are kept: a transformer's features have both."""
     vectors = F.normalize(vectors.abs().add_(1e-6).pow_(power).copysign_(vectors), dim=-1)
-    return F.normalize(vectors.sub_(vectors.mean(1, keepdim=True)), dim=-1)
+    centre = vectors.mean(1, keepdim=True) if shares is None else shares @ vectors
+    return F.normalize(vectors.sub_(centre), dim=-1)
 
 
 def balance(chances: Tensor, boosts: Tensor) -> Tensor:
@@ -43,7 +44,8 @@ class PtMap(Fitted):
                 f"pt-map shares the images equally among the {ways} classes, and {query.shape[1]} cannot be. "
                 "Give it more images, or choose another head."
             )
-        support, query = power_transform(support, settings.power), power_transform(query, settings.power)
+        support = power_transform(support, settings.power, support_shares(support_labels))
+        query = power_transform(query, settings.power)
         sums, sizes = support_labels.mT @ support, support_labels.sum(1)[..., None]
         centres, boosts = class_means(support, support_labels), torch.ones_like(sizes.mT)
         for step in range(settings.steps + 1):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fsbench.backbones.encoder import FeatureShape
-from fsbench.heads.base import Head
+from fsbench.heads.base import Head, support_shares
 from fsbench.heads.ridge import dual_ridge
 from fsbench.settings.trained_heads import R2D2Settings
 
@@ -19,6 +19,6 @@ class R2D2(Head):
 
     def forward(self, support: Tensor, support_labels: Tensor, query: Tensor) -> Tensor:
         """The bias is a feature of 1. The paper's learned offset is left out: a softmax cancels it."""
-        penalty = support.shape[1] * self.log_penalty.exp()  # against the mean error, as in the authors' code
-        multiples = dual_ridge(support @ support.mT + 1, support_labels, penalty).mT
+        gram, shares = support @ support.mT + 1, support_shares(support_labels)
+        multiples = dual_ridge(gram, support_labels, shares, self.log_penalty.exp()).mT
         return self.scale * (multiples @ support @ query.mT + multiples.sum(-1, keepdim=True)).mT

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsbench.heads.base import class_means
+from fsbench.heads.base import class_means, support_shares
 from fsbench.heads.fitted import Fitted, fit_directions
 
 
@@ -13,6 +13,7 @@ class Tim(Fitted):
     def forward(self, support: Tensor, support_labels: Tensor, query: Tensor) -> Tensor:
         settings, supports, queries = self.settings, support.shape[1], query.shape[1]
         points = F.normalize(torch.cat([support, query], 1), dim=-1)
+        gain = settings.scale * settings.cross_entropy * support_shares(support_labels)
 
         def slope(cosines: Tensor) -> Tensor:
             """Of the supports' cross-entropy, less the mutual information of queries and labels."""
@@ -24,7 +25,7 @@ class Tim(Fitted):
                 settings.marginal_entropy * shares.log() - settings.conditional_entropy * logs[..., supports:]
             )
             pull -= (pull * guessed).sum(1, keepdim=True)  # back through the softmax
-            labelled.sub_(support_labels.mT).mul_(settings.scale * settings.cross_entropy / supports)
+            labelled.sub_(support_labels.mT).mul_(gain)
             guessed.mul_(pull).mul_(settings.scale / queries)
             return chances
 

@@ -14,7 +14,7 @@ class MatchingSettings(HeadSettings):
     key = "matching"
     implementation = "fsbench.heads.matching:Matching"
 
-    scale: PositiveFloat = 10.0  # of the cosines, at the start
+    scale: Annotated[float, Field(gt=0, le=300)] = 10.0  # of the cosines, at the start
     learn_scale: bool = True
 
 
@@ -79,5 +79,5 @@ class R2D2Settings(HeadSettings):
     implementation = "fsbench.heads.r2d2:R2D2"
     needs_training = True
 
-    penalty: PositiveFloat = 50.0  # at the start, as is the scale
+    penalty: PositiveFloat = 50.0  # against the mean error; at the start, as is the scale
     scale: PositiveFloat = 10.0

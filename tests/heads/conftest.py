@@ -37,7 +37,7 @@ def batch(float64):
 
 @pytest.fixture
 def agrees(batch):
-    """Checks a head's probabilities against the logits of `oracle(support, classes, query)` on each episode."""
+    """Checks a head's probabilities against the logits that `oracle(support, classes, query)` gives."""
 
     def check(head, oracle, tolerance=1e-8):
         with torch.no_grad():

@@ -19,6 +19,10 @@ def means(support, classes):
     return torch.stack([support[classes == number].mean(0) for number in range(3)])
 
 
+def balanced_loss(logits, classes):
+    return F.cross_entropy(logits, classes, 1 / classes.bincount())
+
+
 def descend(start, loss, steps, lr):
     weights = start.clone().requires_grad_()
     optimizer = torch.optim.Adam([weights], lr)
@@ -30,7 +34,7 @@ def descend(start, loss, steps, lr):
 
 
 def rectify(support, classes, query):
-    shifted, rectified = query + support.mean(0) - query.mean(0), []
+    shifted, rectified = query + means(support, classes).mean(0) - query.mean(0), []
     prototypes = means(support, classes)
     guesses = cosine_similarity(shifted, prototypes).argmax(1)
     for number, prototype in enumerate(prototypes):
@@ -63,7 +67,8 @@ def test_simpleshot(head, agrees, metric):
 @pytest.mark.parametrize("penalty", [0.01, 1, 30])
 def test_ridge(head, agrees, penalty):
     def oracle(support, classes, query):  # scikit-learn's targets are -1 and 1
-        return 5 * RidgeClassifier(penalty).fit(unit(support), classes).decision_function(unit(query))
+        model = RidgeClassifier(penalty, class_weight="balanced").fit(unit(support), classes)
+        return 5 * model.decision_function(unit(query))
 
     agrees(head("ridge", penalty=penalty), oracle)
 
@@ -71,7 +76,7 @@ def test_ridge(head, agrees, penalty):
 @pytest.mark.parametrize("penalty", [0.01, 1, 30])
 def test_logistic(head, agrees, penalty):
     def oracle(support, classes, query):
-        model = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=1000)
+        model = LogisticRegression(C=1 / penalty, class_weight="balanced", tol=1e-10, max_iter=1000)
         return model.fit(unit(support), classes).decision_function(unit(query))
 
     agrees(head("logistic", penalty=penalty), oracle, tolerance=1e-3)
@@ -81,7 +86,7 @@ def test_finetune(head, agrees):
     def oracle(support, classes, query):
         support = unit(support)
         weights = descend(
-            means(support, classes), lambda w: F.cross_entropy(3 * support @ w.T, classes), 30, 0.01
+            means(support, classes), lambda w: balanced_loss(3 * support @ w.T, classes), 30, 0.01
         )
         return 10 * unit(query) @ weights.T
 
@@ -95,7 +100,7 @@ def test_tim(head, agrees):
         def loss(weights):
             chances = (7 * query @ weights.T).softmax(1)
             marginal, conditional = (torch.special.entr(p).sum(-1).mean() for p in (chances.mean(0), chances))
-            return 0.5 * F.cross_entropy(7 * support @ weights.T, classes) - 2 * marginal + 0.3 * conditional
+            return 0.5 * balanced_loss(7 * support @ weights.T, classes) - 2 * marginal + 0.3 * conditional
 
         return 7 * query @ descend(means(support, classes), loss, 30, 0.01).T
 
@@ -124,11 +129,11 @@ def test_laplacianshot(head, agrees):
 
 def test_pt_map(head, agrees):
     def transform(vectors):
-        vectors = unit(vectors.sign() * (vectors.abs() + 1e-6).sqrt())
-        return unit(vectors - vectors.mean(0))
+        return unit(vectors.sign() * (vectors.abs() + 1e-6).sqrt())
 
     def oracle(support, classes, query):
         support, query = transform(support), transform(query)
+        support, query = unit(support - means(support, classes).mean(0)), unit(query - query.mean(0))
         centres = means(support, classes)
         for _ in range(4):
             plan = (-3 * torch.cdist(query, centres) ** 2).exp()
@@ -149,6 +154,14 @@ def test_one_query_is_enough(head, name):
         logits = head(name, **settings)(support, torch.eye(3)[None], support[:, [number]] + 0.1)
         assert logits.isfinite().all()
         assert logits.argmax() == number
+
+
+@pytest.mark.parametrize("name", VECTOR_HEADS)
+def test_the_size_of_a_class_is_no_prior(head, name):
+    classes, looks = torch.tensor([0, 1, 1, 2, 2, 2, 2, 2]), 3 + torch.eye(3, 12)
+    settings = {"outputs": 0} if name == "anil" else {}
+    logits = head(name, **settings)(looks[classes][None], F.one_hot(classes)[None].double(), looks[None])
+    assert logits[0].argmax(1).tolist() == [0, 1, 2]
 
 
 def test_pt_map_refuses_fewer_queries_than_classes(head, batch):

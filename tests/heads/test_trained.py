@@ -16,7 +16,7 @@ def descend(network, inputs, classes, steps, lr):
     optimizer = torch.optim.SGD(network.parameters(), lr)
     for _ in range(steps):
         optimizer.zero_grad()
-        F.cross_entropy(network(inputs), classes).backward()
+        F.cross_entropy(network(inputs), classes, 1 / classes.bincount()).backward()
         optimizer.step()
     optimizer.zero_grad()
     return network
@@ -33,14 +33,14 @@ def last_layer(head):
 def test_matching(head, agrees):
     def oracle(support, classes, query):
         attention = (10 * F.cosine_similarity(query[:, None], support, dim=-1)).softmax(1)
-        return (attention @ F.one_hot(classes).double()).log()
+        return (attention @ F.one_hot(classes).double() / classes.bincount()).log()
 
     agrees(head("matching"), oracle)
 
 
 def test_matching_learns_from_classes_that_get_no_attention(head, batch):
-    matching = head("matching", scale=1e4)
-    support, labels, query = batch.inputs
+    matching = head("matching", scale=300).float()
+    support, labels, query = (part.float() for part in batch.inputs)
     loss, _ = matching.loss(support, labels, query, (batch.truth + 1) % 3)
     assert 0 < torch.autograd.grad(loss, matching.scale)[0] < torch.inf
 
@@ -48,9 +48,8 @@ def test_matching_learns_from_classes_that_get_no_attention(head, batch):
 def test_r2d2(head, agrees):
     def oracle(support, classes, query):
         support, query = (F.pad(part, (0, 1), value=1) for part in (support, query))
-        return 4 * Ridge(2 * len(support), fit_intercept=False).fit(support, F.one_hot(classes)).predict(
-            query
-        )
+        shares = 1 / (3 * classes.bincount()[classes])
+        return 4 * Ridge(2, fit_intercept=False).fit(support, F.one_hot(classes), shares).predict(query)
 
     agrees(head("r2d2", penalty=2, scale=4), oracle)
 
@@ -119,7 +118,9 @@ def test_maml_fine_tunes_a_copy_and_gives_queries_the_supports_statistics(head, 
     assert not any(module.training for module in encoder.modules())
     assert set(maml.state_dict()) == {"weight", "bias"}
 
-    network = descend(nn.Sequential(encoder, last_layer(maml)).train(), support[0], labels[0], 3, 0.1)
+    network = descend(
+        nn.Sequential(encoder, last_layer(maml)).train(), support[0], labels[0].argmax(1), 3, 0.1
+    )
     torch.optim.swa_utils.update_bn([support[0]], network)
     torch.testing.assert_close(logits[0], network.eval()(query[0]))
 
@@ -143,7 +144,9 @@ def test_mamls_gradient_is_the_slope_of_its_loss(head, images, batch):
 def test_first_order_mamls_gradient_is_that_of_the_adapted_network(head, images, batch):
     encoder, (support, labels, query) = images
     maml = head("maml", encoder.shape, lr=0.1, steps=2, first_order=True).train()
-    network = descend(nn.Sequential(deepcopy(encoder), last_layer(maml)), support[0], labels[0], 2, 0.1)
+    network = descend(
+        nn.Sequential(deepcopy(encoder), last_layer(maml)), support[0], labels[0].argmax(1), 2, 0.1
+    )
     F.cross_entropy(network(query[0]), batch.truth[0]).backward()
     maml.loss(support, labels, query, batch.truth[:1])[0].backward()
     torch.testing.assert_close(*([w.grad for w in each.parameters()] for each in (encoder, network[0])))
