@@ -38,19 +38,23 @@ from fsbench.spec import parse_head
 from fsbench.training.trainer import Trainer
 
 Work = Callable[[], object]
+PAPER_SIZE = {"image_size": 80, "store_size": 84}  # over the card of `demo`, which has its own
 CONV4_AT_84 = {"backbone": "conv4", "image_size": 84}
 
 
-def build_trainer(method: str, dataset: str, settings: dict[str, Any], device: str = "cpu") -> Trainer:
-    """The `paper` preset with `settings` over it."""
-    job, place = (
-        plan(method, dataset, preset="paper", settings=settings, gpu=device != "cpu"),
-        use_device(device),
-    )
+def build_trainer(
+    method: str,
+    dataset: str,
+    settings: dict[str, Any],
+    device: torch.device | None = None,
+    preset: str = "paper",
+) -> Trainer:
+    device = device or use_device("cpu")
+    job = plan(method, dataset, preset=preset, settings=settings, gpu=device.type != "cpu")
     split = store.load(job.spec.dataset, job.spec.fingerprint).split("train", job.spec.store_size)
-    model = Model(job.spec).to(place)
+    model = Model(job.spec).to(device)
     model.encoder.backbone.recompute = job.runtime.recompute
-    return Trainer(Context(job.spec, model, split, Images(split.images, place), place))
+    return Trainer(Context(job.spec, model, split, Images(split.images, device), device))
 
 
 def steps_of(trainer: Trainer) -> Work:
@@ -100,7 +104,7 @@ if __name__ == "__main__":
     name, source = sys.argv[1:]
     images = (store.latest("miniimagenet") or prepare("miniimagenet", source)).name
     works = {  # with the calls to time, and those to make first
-        "pn": (lambda: pn_training(images), 30, 3),
+        "pn": (lambda: pn_training(images), 30, 10),
         "vlcl-conv4": (lambda: vlcl_step(images, "conv4"), 4, 2),
         "vlcl-wrn": (lambda: vlcl_step(images, "wrn28_10"), 2, 1),
         "features": (feature_episodes, 1, 0),

@@ -60,7 +60,7 @@ def pn_training(images: Path) -> float:
             optimizer.step()
 
         batches = iter(episodes(dataset, 20, 1, 4, count=100, workers=workers))
-        return seconds_each(step, 6, warm_up=2)
+        return seconds_each(step, 6, warm_up=3)
 
     return min(map(seconds, (0, 1)))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from fsbench.backbones.autograd import eager, traceable, wanted
 
@@ -27,8 +28,8 @@ class Geometry(NamedTuple):
         if role == OUTPUT:
             return F.conv2d(first, second, None, stride, padding)
         if role == WEIGHT:
-            return nn.grad.conv2d_weight(first, self.weight_shape, second, stride, padding)
-        return nn.grad.conv2d_input(self.input_shape, first, second, stride, padding)
+            return conv2d_weight(first, self.weight_shape, second, stride, padding)
+        return conv2d_input(self.input_shape, first, second, stride, padding)
 
 
 class Partial(torch.autograd.Function):
@@ -57,7 +58,8 @@ def convolve(maps: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
         return F.conv2d(maps, weight, None, stride, weight.shape[-1] // 2)
     device = maps.device.type
     if not maps.is_meta and torch.is_autocast_enabled(device) and maps.dtype != torch.float64:
-        maps, weight = (each.to(torch.get_autocast_dtype(device)) for each in (maps, weight))
+        maps = maps.to(torch.get_autocast_dtype(device))
+    weight = weight.to(maps.dtype)
     return Partial.apply(
         traceable(maps), traceable(weight), OUTPUT, Geometry(maps.shape, weight.shape, stride)
     )

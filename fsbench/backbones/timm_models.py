@@ -22,7 +22,7 @@ class TimmBackbone(Backbone):
         super().__init__()
         check_name(settings)
         with torch.device("meta"):
-            usual = timm.create_model(settings.name, num_classes=0)
+            usual: Any = timm.create_model(settings.name, num_classes=0)
         expected = timm.data.resolve_model_data_config(usual)
         self.mean, self.std = tuple(expected["mean"]), tuple(expected["std"])
         patch = getattr(getattr(usual, "patch_embed", None), "patch_size", 1)

@@ -1,4 +1,5 @@
 from copy import deepcopy
+from weakref import WeakSet
 
 import pytest
 import torch
@@ -16,6 +17,11 @@ BUILT_IN = {kind.key: kind for kind in (Conv4Settings, ResNet12Settings, WideRes
 NAMES = [*BUILT_IN, "test_resnet", "test_efficientnet", "test_vit"]
 
 
+class Holder:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+
 def build(name, size, **settings):
     torch.manual_seed(0)
     return BUILT_IN.get(name, TimmSettings)(name=name, **settings).build(size)
@@ -24,7 +30,8 @@ def build(name, size, **settings):
 @pytest.fixture
 def narrow(monkeypatch):
     monkeypatch.setattr(resnet12, "WIDTHS", (4, 4, 6, 6))
-    monkeypatch.setattr(wide_resnet, "WIDTHS", (4, 4, 6, 6))
+    # No fewer than 16: oneDNN corrupts memory in the weight gradient of a strided 1x1 filter on 4 channels.
+    monkeypatch.setattr(wide_resnet, "WIDTHS", (16, 16, 16, 16))
 
 
 @pytest.mark.parametrize(
@@ -78,16 +85,34 @@ def test_recomputing_changes_no_result(name, frozen):
 
 @pytest.mark.usefixtures("narrow")
 @pytest.mark.parametrize("name", NAMES)
-def test_recomputing_keeps_fewer_activations(name):
+def test_recomputing_keeps_fewer_activations_for_the_second_derivative(name):
     def kept(recompute):
-        sizes = []
-        backbone.recompute = recompute
-        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), id):
-            backbone(torch.randn(8, 3, 64, 64))
-        return sum(sizes)
+        def pack(tensor):
+            packed.add(holder := Holder(tensor.detach()))
+            return holder
+
+        packed, backbone.recompute = WeakSet(), recompute
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda holder: holder.tensor):
+            loss = backbone(torch.randn(8, 3, 64, 64, requires_grad=True)).sin().sum()
+            gradients = torch.autograd.grad(loss, list(backbone.parameters()), create_graph=True)
+        assert gradients[0].requires_grad
+        return sum({holder.tensor.data_ptr(): holder.tensor.numel() for holder in packed}.values())
 
     backbone = build(name, 64)
-    assert kept(True) < 0.7 * kept(False)
+    assert kept(True) < 0.8 * kept(False)
+
+
+def test_recomputing_repeats_dropout_and_autocast():
+    def results(recompute):
+        backbone = build("conv4", 16)
+        backbone.recompute = recompute
+        backbone.layers[1].norm = nn.Dropout()
+        with torch.autocast("cpu"):
+            maps = backbone(torch.randn(8, 3, 16, 16))
+        torch.rand(1)
+        return maps, torch.autograd.grad(maps.sin().sum(), list(backbone.parameters())), torch.rand(1)
+
+    assert_close(results(True), results(False), rtol=0, atol=0)
 
 
 @pytest.mark.usefixtures("narrow")
