@@ -1,6 +1,7 @@
 """The functions behind `import fsbench`. Each loads only the libraries that it needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -105,11 +106,23 @@ def load(run: str | Path) -> Record:
     return records.find(run)
 
 
-def table(where: Settings = None, *, by_seed: bool = False, reference: bool = True) -> "pd.DataFrame":
-    """A row for each result, with every setting as a column. `where` is as {"dataset": "cars"}."""
-    from fsbench.reporting.results import frame
+def table(
+    name: str | None = None, *, where: Settings = None, by_seed: bool = False, reference: bool = True
+) -> "pd.DataFrame":
+    """A row for each result, with every setting as a column. `where` is as {"dataset": "cars"}.
 
-    return frame(where, by_seed, reference)
+    With a `name` such as "table1", that table as `fsbench table NAME --format csv` prints it.
+    """
+    import pandas as pd
+
+    from fsbench.reporting import formats, results, tables
+
+    if name is None:
+        return results.frame(where, by_seed, reference)
+    if by_seed:
+        raise UserError(f"{name} averages over seeds. Leave out its name to have a row for each.")
+    built = tables.build(results.load(reference), name, where)
+    return pd.read_csv(StringIO(formats.csv(built))) if built else pd.DataFrame()
 
 
 def images(dataset: str | Path, split: str = "test", size: int | None = None) -> Split:

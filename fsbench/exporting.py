@@ -62,6 +62,7 @@ def export(
             program = torch.export.export(original, (torch.zeros(2, 3, 97, 131),), dynamic_shapes=(free,))
         except Exception as error:  # a plug-in or timm model can fail to trace in many ways
             raise UserError(f"torch.export cannot trace {subject.spec.backbone.name}: {error}") from error
+        _forget_sources(program)
         for name in formats:
             scratch = files.enter_context(replacing(path := folder / f"encoder.{name}"))
             reloaded = (_write_pt2 if name == "pt2" else _write_onnx)(program, scratch)
@@ -86,6 +87,13 @@ def _available(formats: Sequence[str]) -> Sequence[str]:
         raise UserError(advice)
     log.warning("Writing only torch.export's format. %s", advice)
     return ["pt2"]
+
+
+def _forget_sources(program: ExportedProgram) -> None:
+    """These files are for sharing, and stack traces name the user's folders."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
 
 
 def _write_pt2(program: ExportedProgram, path: Path) -> Callable[[Tensor], Tensor]:

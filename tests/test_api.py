@@ -48,6 +48,12 @@ def test_the_manuals_examples_run():
     assert set(outside["backbone"]) == {"one-layer", "pixels"}
 
 
+def test_a_named_table_is_a_frame_too():
+    quoted = fsbench.table("table1").query("source == 'quoted'").set_index("method")
+    assert quoted.loc["MAML", "1-shot"] == 48.70
+    assert fsbench.table().empty
+
+
 def test_importing_loads_nothing_and_reading_records_loads_no_torch():
     check = "import sys, fsbench; assert 'pydantic' not in sys.modules\n"
     check += "fsbench.load; assert 'torch' not in sys.modules"

@@ -43,6 +43,8 @@ def test_the_manuals_example_gives_a_runs_features_without_fsbench(tiny_job, cli
     expected = load_model(run).encoder(stored).detach().numpy()
     for found in np.load("both.npy"):
         np.testing.assert_allclose(found, expected, atol=0.01 * expected.max())  # the store rounds to 8 bits
+    for path in Path("birds-encoder").iterdir():
+        assert bytes(Path(fsbench.__file__).parent) not in path.read_bytes()
     notes = json.loads(Path("birds-encoder/encoder.json").read_text())
     assert (notes["run"], notes["dimensions"]) == (run.id, expected.shape[1])
 

@@ -12,6 +12,7 @@ import typer
 from fsbench.cli.evaluate import Backbone, ImageSize
 from fsbench.cli.options import Assignments, Plugins, given
 from fsbench.errors import UserError, unknown
+from fsbench.reporting.layout import printable
 
 if TYPE_CHECKING:
     from fsbench.classifier import Prediction
@@ -83,19 +84,14 @@ def _is_images(path: Path) -> bool:
     return path.exists() and path.name != RECORD and not (path / RECORD).exists()
 
 
-def _visible(text: object) -> str:
-    """Control characters and undecodable bytes in a name, spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
-
-
 def _tell(text: str) -> None:
-    print(_visible(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def _write_text(predictions: Iterable["Prediction"], path_width: int, class_width: int) -> None:
     for image, scores in predictions:
-        answers = (f"{_visible(name):{class_width}} {score:.3f}" for name, score in scores.items())
-        print(f"{_visible(image):{min(path_width, 80)}}", *answers, sep="  ")
+        answers = (f"{printable(name):{class_width}} {score:.3f}" for name, score in scores.items())
+        print(f"{printable(str(image)):{min(path_width, 80)}}", *answers, sep="  ")
 
 
 def _write_csv(predictions: Iterable["Prediction"]) -> None:
