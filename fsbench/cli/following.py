@@ -8,7 +8,6 @@ from datetime import timedelta
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Column, Table
 from rich.text import Text
 
 from fsbench.cli.console import err
@@ -25,21 +24,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """Without the columns that are empty. Ids are never cut short: people copy them."""
-    rows = list(rows)
-    used = [index for index in range(len(headings)) if any(row[index] for row in rows)]
-    columns = [
-        Column(headings[index], overflow="fold", no_wrap=headings[index] in ("Run", "State"))
-        for index in used
-    ]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(row[index], _STYLES.get(row[index], "")) for index in used))
-    return table
+def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Text:
+    """A line for each row, never folded or cut short: people copy the ids. Empty columns are left out."""
+    columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
+    widths, lines = [max(map(len, column)) for column in columns], []
+    for cells in zip(*columns, strict=True):
+        padded = zip(cells, widths, strict=True)
+        line = Text("  ").join(Text(cell.ljust(width), _STYLES.get(cell, "")) for cell, width in padded)
+        line.rstrip()
+        line.stylize("" if lines else "bold")
+        lines.append(line)
+    return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 
 
-def jobs_table(rows: Iterable[Row]) -> Table:
+def jobs_table(rows: Iterable[Row]) -> Text:
     cells = [(row.id, row.state, row.job, _progress(row), row.label) for row in rows]
     return plain_table(("Run", "State", "Job", "Progress", "What"), cells)
 
@@ -72,7 +70,7 @@ def follow(rows: list[JobRow]) -> bool:
         while active := [row for row in rows if row.active]:
             if live:
                 active.sort(key=lambda row: row.state == "queued")
-                live.update(Group(jobs_table(active[: err.height // 3]), tally(rows)), refresh=True)
+                live.update(Group(jobs_table(active[: max(1, err.height - 4)]), tally(rows)), refresh=True)
             time.sleep(min(_SLOWEST_POLL, 1 + (time.monotonic() - began) / 30) if on_slurm else 0.25)
             try:
                 before, rows, silences = rows, status.updated(rows), 0

@@ -33,7 +33,7 @@ def status(
         out.print(f"There are no runs in {results_root()} yet.", markup=False, soft_wrap=True)
     else:
         hidden = 0 if everything else max(0, sum(row.state == "finished" for row in rows) - _FINISHED_SHOWN)
-        out.print(jobs_table(rows[hidden:]))
+        out.print(jobs_table(rows[hidden:]), soft_wrap=True)
         show_failures(rows, out)
         out.print(f"\n{tally(rows)}." + f" --all shows {hidden} more finished." * bool(hidden))
         if any(row.state in ("failed", "interrupted", "cancelled") for row in rows):

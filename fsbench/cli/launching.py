@@ -61,8 +61,7 @@ def start(works: Sequence[Work], queued: list[JobRow], where: Where) -> bool | N
 
 def already_queued(works: Sequence[Work], where: Where) -> list[JobRow]:
     """Only SLURM's jobs cost something to repeat: elsewhere a second job just waits on the run's lock."""
-    keys = {work.key for work in works}
-    return [row for row in status.active_jobs() if row.key in keys] if where.resources else []
+    return status.at_work({work.key for work in works}) if where.resources else []
 
 
 def describe_place(where: Where, count: int) -> str:
@@ -76,7 +75,7 @@ def describe_place(where: Where, count: int) -> str:
 def launch(tasks: Sequence[Task], where: Where, show: bool = True) -> bool | None:
     """Do what is not done. Whether all of it finished, or None if it is only listed or queued.
 
-    With `show`, the scores of each finished run are printed.
+    With `show`, it prints the scores of each finished run, or the list of a dry run.
     """
     queued = already_queued(tasks, where)
     active = {row.key for row in queued}
@@ -107,7 +106,7 @@ def launch(tasks: Sequence[Task], where: Where, show: bool = True) -> bool | Non
 
 def _list(tasks: Sequence[Task], states: list[str], where: Where) -> None:
     rows = [(task.id, state, _what(task)) for task, state in zip(tasks, states, strict=True)]
-    out.print(plain_table(("Run", "State", "What"), rows), crop=False)
+    out.print(plain_table(("Run", "State", "What"), rows), soft_wrap=True)
     if count := states.count("to run"):
         out.print(f"Would run {count}: {describe_place(where, count)}.", markup=False, soft_wrap=True)
 

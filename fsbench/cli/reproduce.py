@@ -20,28 +20,38 @@ def reproduce(
     skip_missing: Annotated[
         bool, typer.Option("--skip-missing", help="Leave out the runs whose dataset is not prepared.")
     ] = False,
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="Also run the methods that the paper only quotes.")
+    ] = False,
 ) -> None:
     """Launch the runs that a paper's table needs and that are not there yet."""
     from fsbench.cli.launching import launch
     from fsbench.cli.progress import say
+    from fsbench.cli.table import table
     from fsbench.launch.reproduce import plan_tables
 
-    plan = plan_tables(name, dataset=dataset, preset=preset, seeds=seed or [], gpu=where.gpu)
-    lacking = f"{name} needs {', '.join(plan.missing)}"
+    plan = plan_tables(
+        name, dataset=dataset, preset=preset, seeds=seed or [], all_rows=all_rows, gpu=where.gpu
+    )
+    lacking = f"Missing datasets: {', '.join(plan.missing)}."
     if plan.missing and not (plan.tasks and (skip_missing or where.dry_run)):
-        lines = [f"{lacking}. Nothing has been started.", *dict.fromkeys(plan.missing.values())]
+        lines = [f"{lacking} Nothing has been started.", *dict.fromkeys(plan.missing.values())]
         if plan.tasks:
             lines.append(
                 f"Or add --skip-missing to launch the {len(plan.tasks)} runs that need none of them."
             )
         raise UserError("\n\n".join(lines))
     if plan.missing:
-        say(f"{lacking} too. Those runs are left out" + ("." if skip_missing else ", as by --skip-missing."))
+        say(f"{lacking} Their runs are left out" + ("." if skip_missing else ", as --skip-missing would."))
 
-    finished = launch(plan.tasks, where)
-    if not where.dry_run:
-        words = ["fsbench table", *[name] * (name.lower() != "all"), "--preset", plan.preset]
-        words += ["--dataset", dataset] if dataset and name.lower() != "all" else []
-        say(f"{'When they end' if finished is None else 'Now'}: {' '.join(words)}")
+    finished = launch(plan.tasks, where, show=where.dry_run)
+    if where.dry_run:
+        return
+    for each in plan.tables:
+        if finished:
+            table(each, preset=[plan.preset], dataset=[dataset] if dataset else None)
+        else:
+            only = f" --dataset {dataset}" if dataset else ""
+            say(f"Afterwards: fsbench table {each} --preset {plan.preset}{only}")
     if finished is False:
         raise typer.Exit(1)

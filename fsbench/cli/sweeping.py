@@ -75,7 +75,7 @@ def _list(sweep: Sweep, where: Where, as_json: bool) -> None:
         for params, job in listed
     ]
     if rows:
-        out.print(plain_table(("Run", "State", "Setting"), rows))
+        out.print(plain_table(("Run", "State", "Setting"), rows), soft_wrap=True)
     space = [f"{key}={each.low:g}:{each.high:g}{':log' * each.log}" for key, each in sweep.ranges.items()]
     space += [f"{key}={','.join(map(str, values))}" for key, values in sweep.choices.items()]
     text = f"{sweep.id} at preset {sweep.jobs[0].spec.preset}: {counted(sweep.trials, 'trial')}"
@@ -102,7 +102,7 @@ def _show(sweep: Sweep, study: Study, as_json: bool) -> list[Trial]:
         for trial in trials
     ]
     if rows:
-        out.print(plain_table(("Trial", "Setting", "State", "Validation", "Run"), rows))
+        out.print(plain_table(("Trial", "Setting", "State", "Validation", "Run"), rows), soft_wrap=True)
     for trial in trials:
         if trial.error:
             say(str(trial))

@@ -54,10 +54,11 @@ def combinations(axes: Axes, times: int = 1) -> list[dict[str, Any]]:
 
 def spell(settings: Mapping[str, Any]) -> list[str]:
     """The settings as `--set` takes them."""
-    return [
-        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', '='))}"
-        for key, value in settings.items()
-    ]
+    return [f"{key}={spell_value(value)}" for key, value in settings.items()]
+
+
+def spell_value(value: Any) -> str:
+    return value if isinstance(value, str) and "," not in value else json.dumps(value, separators=(",", "="))
 
 
 def expand(

@@ -1,7 +1,7 @@
 """The tasks that fill the papers' tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fsbench import hardware
@@ -11,15 +11,15 @@ from fsbench.errors import UserError
 from fsbench.launch.grid import spell
 from fsbench.launch.tasks import Evaluation, Task
 from fsbench.planning import plan
-from fsbench.reporting.definitions import Cell, definition, definitions
+from fsbench.reporting.definitions import Cell, Definition, definition, definitions
 
 
 @dataclass(frozen=True)
 class Reproduction:
+    tables: list[str]
     preset: str
     tasks: list[Task]
     missing: dict[str, str]  # the datasets that cannot be had, each with the way to get it
-    left_out: int  # the cells that need them
 
 
 def plan_tables(
@@ -28,10 +28,17 @@ def plan_tables(
     dataset: str | None = None,
     preset: str | None = None,
     seeds: Sequence[int] = (),
+    all_rows: bool = False,
     gpu: bool | None = None,
 ) -> Reproduction:
-    """One task for each run of the table `name`, or of `all`, with every evaluation that needs it."""
-    tables = list(definitions().values()) if name.lower() == "all" else [definition(name)]
+    """One task for each run of the table `name`, or of `all`, with every evaluation that needs it.
+
+    `all_rows` adds the methods that the paper only quotes. A table that has no others always has them.
+    """
+    tables = (
+        list(filter(_has_own_rows, definitions().values())) if name.lower() == "all" else [definition(name)]
+    )
+    tables = [_with_all_rows(table) if all_rows or not _has_own_rows(table) else table for table in tables]
     if dataset:
         having = [table for table in tables if dataset in table.datasets + table.stand_ins]
         tables = [table.on(dataset) for table in having or tables]  # with none, the first says what it takes
@@ -61,7 +68,15 @@ def plan_tables(
                 more = Evaluation(dataset=data.name, fingerprint=data.fingerprint, settings=test)
                 if more not in task.evaluations:
                     tasks[task.id] = task.model_copy(update={"evaluations": (*task.evaluations, more)})
-    return Reproduction(preset, list(tasks.values()), missing, len(cells) - len(possible))
+    return Reproduction([table.name for table in tables], preset, list(tasks.values()), missing)
+
+
+def _has_own_rows(table: Definition) -> bool:
+    return any(row.method and row.launch for row in table.rows)
+
+
+def _with_all_rows(table: Definition) -> Definition:
+    return replace(table, rows=[replace(row, launch=True) for row in table.rows])
 
 
 def _needs(cell: Cell) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from platformdirs import user_config_path
-from pydantic import BeforeValidator, PositiveInt, StringConstraints, field_validator
+from pydantic import Field, PositiveInt, StrictBool, field_validator
 
 from fsbench.errors import UserError
 from fsbench.files import read_toml
@@ -16,8 +16,8 @@ from fsbench.settings.base import Settings
 from fsbench.settings.run import OneOrMore
 from fsbench.spec import parse
 
-Line = Annotated[str, BeforeValidator(str), StringConstraints(pattern=r"^[^\r\n]+$")]  # of the job script
-Option = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_-]*$")]
+Line = Annotated[str, Field(pattern=r"^[^\r\n]+$", coerce_numbers_to_str=True)]  # of the job script
+Option = Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")]
 
 _MINUTES = {"d": 24 * 60, "h": 60, "m": 1}
 _OURS = {"array", "job-name", "output", "error", "signal", "time", "no-requeue", "nodes", "ntasks"}
@@ -34,7 +34,7 @@ class Resources(Settings):
     time: PositiveInt = 240  # minutes; a longer run requeues itself
     jobs: PositiveInt = 8  # at once
     setup: Annotated[tuple[str, ...], OneOrMore] = ()
-    sbatch: dict[Option, bool | Line] = {}  # noqa: RUF012 (pydantic copies defaults)
+    sbatch: dict[Option, StrictBool | Line] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @field_validator("gpus")
     @classmethod
@@ -46,16 +46,17 @@ class Resources(Settings):
     @field_validator("memory")
     @classmethod
     def _read_memory(cls, memory: str) -> str:
-        if not (match := re.fullmatch(r"(\d+) ?([MGT]?)B?|default", memory, flags=re.IGNORECASE)):
+        if not (match := re.fullmatch(r"(\d+) ?([MGT])B?|(\d{1,3})|default", memory, flags=re.IGNORECASE)):
             raise ValueError("write it as in 32G or 500M, or `default` to leave it to the cluster")
-        return f"{match[1]}{match[2].upper() or 'G'}" if match[1] else "default"
+        return f"{match[1]}{match[2].upper()}" if match[1] else f"{match[3]}G" if match[3] else "default"
 
     @field_validator("time", mode="before")
     @classmethod
     def _read_time(cls, time: object) -> int:
         if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([dhm])?", str(time), flags=re.IGNORECASE):
             return math.ceil(float(match[1]) * _MINUTES[(match[2] or "m").lower()])
-        if match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(time)):
+        # Not 12:00, which is hours to most people and minutes to SLURM.
+        if match := re.fullmatch(r"(?:(\d+)-|(?=\d+:\d\d:))(\d+)(?::(\d\d))?(?::(\d\d))?", str(time)):
             days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
             return (days * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
         raise ValueError("write it as in 90m, 12h, 2d or 1-12:00:00")

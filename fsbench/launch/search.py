@@ -1,6 +1,5 @@
 """What a sweep searches. Everything is planned at the start, so no later edit reaches a trial."""
 
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 from fsbench.data.prepare import find
 from fsbench.errors import UserError, unknown
 from fsbench.files import digest, slug
-from fsbench.launch.grid import MOST_RUNS, combinations, parse_axes
+from fsbench.launch.grid import MOST_RUNS, combinations, parse_axes, spell_value
 from fsbench.overrides import ALIASES, merge, nest
 from fsbench.planning import plan
 from fsbench.settings.base import Settings
@@ -231,4 +230,4 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 def _storable(value: Any) -> Any:
     """Optuna keeps only plain values."""
-    return json.dumps(value, separators=(",", "=")) if isinstance(value, list | dict) else value
+    return spell_value(value) if isinstance(value, list | dict) else value

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import Any, NamedTuple
 
 from fsbench.errors import UserError
@@ -58,7 +60,8 @@ def submit(works: Sequence[Work], resources: Resources) -> Submission:
     configuration = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
     submission.save()
     try:
-        with submitit.helpers.clean_env():  # else a submission from within a job would inherit its shape
+        # Without clean_env, a submission from within a job would inherit that job's shape.
+        with submitit.helpers.clean_env(), redirect_stderr(StringIO()):  # the error repeats what is printed
             os.environ.update(configuration)
             jobs = executor.map_array(
                 work, [str(submission.folder)] * count, range(count), [warning * 3 // 4] * count

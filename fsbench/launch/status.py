@@ -1,11 +1,12 @@
 """Where each run stands, from the queue, the jobs' notes, the locks and the records."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fsbench import records, runner
+from fsbench.errors import UserError
 from fsbench.launch import slurm, submissions
 from fsbench.launch.notes import Progress, is_held
 from fsbench.launch.submissions import Submission
@@ -37,6 +38,7 @@ class Row:
 class JobRow(Row):
     submission: Submission
     index: int
+    completing: bool  # SLURM is clearing it away, and it may or may not be requeued
 
     @property
     def key(self) -> str:
@@ -45,7 +47,7 @@ class JobRow(Row):
 
 def of_jobs(group: Sequence[Submission]) -> list[JobRow]:
     """A row for each job of these submissions, from one call of squeue at most."""
-    queue = slurm.queue_of(each for each in group if each.executor == "slurm" and not _ended(each))
+    queue = slurm.queue_of(filter(_may_be_queued, group))
     rows = []
     for submission in group:
         launching = submission.executor == "local" and is_held(submission.launcher_lock)
@@ -60,28 +62,34 @@ def updated(rows: Sequence[JobRow]) -> list[JobRow]:
     return [now[row.submission.name, row.index] for row in rows]
 
 
-def active_jobs() -> list[JobRow]:
-    return [row for row in of_jobs(submissions.read_all()) if row.active]
+def at_work(keys: Collection[str]) -> list[JobRow]:
+    """The jobs that can be counted on to do any of this work."""
+    group = [each for each in submissions.read_all() if any(entry.key in keys for entry in each.entries)]
+    return [row for row in of_jobs(group) if row.key in keys and row.active and not row.completing]
 
 
-def _ended(submission: Submission) -> bool:
-    return all(submission.attempt(index).outcome for index in range(len(submission.entries)))
+def _may_be_queued(submission: Submission) -> bool:
+    return submission.executor == "slurm" and not all(
+        submission.attempt(index).outcome or submission.cancellation(index).exists()
+        for index in range(len(submission.entries))
+    )
 
 
 def _of_job(submission: Submission, index: int, queued: slurm.Queued | None, launching: bool) -> JobRow:
     entry, attempt, log = submission.entries[index], submission.attempt(index), submission.log(index)
-    cancelled, begun = submission.cancellation(index).exists(), log.exists()
-    cause = ""
+    begun, cause = log.exists(), ""
     if attempt.outcome in ("finished", "failed"):
         state: str = attempt.outcome
-    elif queued and queued.state != "PENDING":  # one that is completing may be about to be requeued
+    elif submission.cancellation(index).exists():
+        state = "cancelled"
+    elif queued and queued.state != "PENDING":
         state = "running"
     elif queued:
         state, cause = "queued", "" if queued.reason == "None" else queued.reason
-    elif launching and not attempt.outcome and (begun or not cancelled):
+    elif launching and not attempt.outcome:
         state = "running" if begun else "queued"
-    elif cancelled or submission.executor == "local":
-        state = "cancelled" if cancelled else "interrupted"
+    elif submission.executor == "local":
+        state = "interrupted"
     else:
         state = "failed" if begun and not _was_cancelled(log) else "cancelled"
     if state == "failed":
@@ -96,6 +104,7 @@ def _of_job(submission: Submission, index: int, queued: slurm.Queued | None, lau
         changed=(log if begun else submission.work(index)).stat().st_mtime,
         submission=submission,
         index=index,
+        completing=bool(queued and queued.state == "COMPLETING"),
     )
     if attempt.run and state != "finished":
         _add_progress(row, Progress.read(Progress.path(attempt.run)))
@@ -135,15 +144,20 @@ def _of_record(record: Record, changed: float) -> Row:
 
 
 def overview() -> tuple[list[Row], list[str]]:
-    """A row for each run, and for each unfinished worker of a sweep; and a line about each damaged record."""
-    found, damaged = records.read_all(reference=False)
+    """A row for each run, and for each unfinished worker of a sweep; and a line about each problem."""
+    found, problems = records.read_all(reference=False)
     changed: dict[str, float] = {}
     for record in found:  # an evaluation counts for its run
         run, time = record.run or record.id, (record.folder / records.RECORD).stat().st_mtime
         changed[run] = max(time, changed.get(run, 0))
     rows = {record.id: _of_record(record, changed[record.id]) for record in found if record.kind == "run"}
 
-    jobs = of_jobs(submissions.read_all())
+    group = submissions.read_all()
+    try:
+        jobs = of_jobs(group)
+    except UserError as error:
+        jobs = of_jobs([each for each in group if not _may_be_queued(each)])
+        problems.append(f"SLURM's jobs are not shown. {error}")
     for job in jobs:
         if job.submission.kind == "task" and _says_more(job, rows.get(job.id)):
             rows[job.id] = job
@@ -156,7 +170,9 @@ def overview() -> tuple[list[Row], list[str]]:
         for job in jobs
         if job.id in last and (job.active or (job.submission is last[job.id] and job.state != "finished"))
     ]
-    return sorted([*rows.values(), *workers], key=lambda row: (STATES.index(row.state), row.changed)), damaged
+    return sorted(
+        [*rows.values(), *workers], key=lambda row: (STATES.index(row.state), row.changed)
+    ), problems
 
 
 def _says_more(job: JobRow, known: Row | None) -> bool:
