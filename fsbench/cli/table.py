@@ -34,7 +34,7 @@ def filters(
     from fsbench.reporting.selection import conditions, split
 
     named = {key: split(words or []) for key, words in lists.items()}
-    return conditions(where or []) | given(named | {"shots": shots})  # type: ignore[operator]
+    return conditions(where or []) | given(named | {"shots": shots})
 
 
 def open_library(mine: bool = False) -> "Library":
@@ -85,7 +85,6 @@ def table(
 ) -> None:
     """Show results: all of them, an ablation, or a paper's table beside its published numbers."""
     from fsbench.cli.console import err
-    from fsbench.paths import results_root
     from fsbench.reporting.selection import split
     from fsbench.reporting.tables import build
 
@@ -97,7 +96,6 @@ def table(
     elif library.measurements:
         raise UserError(library.why_none(wanted))
     else:
-        start = "fsbench run --method pn --dataset demo --preset smoke"
-        err.print(f"There are no results in {results_root()} yet. Try: {start}", markup=False, soft_wrap=True)
+        err.print(library.why_none(wanted), markup=False, soft_wrap=True)
     if unfinished := sum(record.status != "finished" for record in library.records.values()):
         err.print(f"Not shown: {unfinished} unfinished or failed. See `fsbench status`.", markup=False)

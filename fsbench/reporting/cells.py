@@ -36,12 +36,16 @@ def value_and_ci95(result: Result, interval: str) -> tuple[float, float | None]:
     return result.mean, result.ci95
 
 
-def entry(result: Result, interval: str) -> Entry:
+def entries(line: Iterable[Result | None], interval: str) -> list[Entry | None]:
+    return [_entry(result, interval) if result else None for result in line]
+
+
+def _entry(result: Result, interval: str) -> Entry:
     value, ci95 = value_and_ci95(result, interval)
     sd = result.sd if interval == "episodes" else None
-    marks = "†" * result.transductive + "‡" * result.pretrained
-    numbers = {"": value, "ci95": ci95, "seeds": len(result.seeds), "seed_sd": result.sd}
-    numbers["marks"] = " ".join(MARKS[mark] for mark in marks) or None  # type: ignore[assignment]
+    marks = result.marks
+    numbers: dict[str, object] = {"": value, "ci95": ci95, "seeds": len(result.seeds), "seed_sd": result.sd}
+    numbers["marks"] = " ".join(MARKS[mark] for mark in marks) or None
     rest = ("" if ci95 is None else f" ± {ci95:.2f}") + ("" if sd is None else f" ({sd:.2f})")
     return Entry(f"{value:.2f}", rest, numbers, marks, rivals=(result.test, marks))
 

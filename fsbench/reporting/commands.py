@@ -86,7 +86,12 @@ def provenance(results: Sequence[Result], library: Library) -> list[str]:
 
     def command(run: Record, seeds: list[int]) -> str:
         facts = model_facts(run, library.records)
-        settings = departures(facts)
+        settings, expected = departures(facts), usual(facts)
+        settings |= {
+            key: facts[key] for key in expected if under("validation", key) and facts[key] != expected[key]
+        }
+        if len({one.spec["precision"] for one in runs}) > 1:  # otherwise the hardware chooses
+            settings["precision"] = facts["precision"]
         if "start_from" in settings and run.spec["parent"]:
             settings["start_from"] = run.spec["parent"]
         for test in _by_protocol(by_record.get(run.id, [])):

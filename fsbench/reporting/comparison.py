@@ -9,7 +9,7 @@ from fsbench.errors import UserError
 from fsbench.evaluation.intervals import Estimate, estimate, unpaired_difference
 from fsbench.reporting import cells, labels
 from fsbench.reporting.facts import TEST
-from fsbench.reporting.labels import describe, grouped, order, phrase
+from fsbench.reporting.labels import describe, grouped, order
 from fsbench.reporting.layout import Entry, Line, Table, unique
 from fsbench.reporting.results import Result
 
@@ -107,33 +107,14 @@ def tables(firsts: Sequence[Result], seconds: Sequence[Result]) -> list[Table]:
     return [_table(same) for same in grouped(pairs, same_table).values()]
 
 
-def names(results: Sequence[Result]) -> tuple[str, list[str]]:
-    """What the results share, and a name for each."""
-    common, own = labels.of_models(results, ["method", "preset"])
-    labels.separate(own, lambda result: result.facts["method"], lambda result: result.test)
-    presets = {result.facts["preset"] for result in results}
-    for result in results:
-        own[result] |= {key: result.facts[key] for key in ("method", "preset")[: len(presets)]}
-    shared = {"preset": presets.pop()} if len(presets) == 1 and results[0].facts["trained_on"] else {}
-    marks = [cells.entry(result, "episodes").marks for result in results]
-    return describe(common | shared), [
-        describe(own[one]) + mark for one, mark in zip(results, marks, strict=True)
-    ]
-
-
-def test_name(result: Result) -> str:
-    key = "shots" if result.facts["task"] == "episodes" else "metric"
-    return phrase(key, result.facts[key])
-
-
 def _table(pairs: list[Comparison]) -> Table:
     sides = [pairs[0].first, pairs[0].second]
-    common, named = names(sides)
+    common, named = labels.names(sides)
     seeds = [", ".join(str(found.seed) for found in side.seeds) for side in sides]
     a, b = (f"{name} (seed{'s' * (',' in some)} {some})" for name, some in zip(named, seeds, strict=True))
     dataset, lines, verdicts = sides[0].facts["dataset"], [], []
     for pair in pairs:
-        test = test_name(pair.first)
+        test = labels.test_name(pair.first)
         found = {unit: over for unit in _OVER if (over := pair.over(unit))}
         for unit, (difference, count) in found.items():
             p = Entry(

@@ -31,6 +31,9 @@ _DERIVED = (
 )
 
 
+_DEFAULTS: dict[tuple[object, ...], Facts] = {}  # by a spec's shape: parsing a thousand would take a second
+
+
 def _flat(values: Mapping[str, Any]) -> Facts:
     return {_NAMES.get(key, key): _frozen(value) for key, value in flatten(values).items() if value != {}}
 
@@ -49,15 +52,12 @@ def settings_of(spec: Mapping[str, Any]) -> Facts:
     """Every setting of a spec. One that was added after the record was written is at its default."""
     facts = _flat(spec) | {f"terms.{name}": True for name in spec["terms"]}
     shape = (facts["backbone"], facts["head"], *facts)
-    if shape not in _ADDED:
+    if shape not in _DEFAULTS:
         try:  # never with plug-ins: printing a table runs nobody's code
-            _ADDED[shape] = _flat(parse(Spec, {**spec, "plugins": {}}).model_dump(mode="json"))
+            _DEFAULTS[shape] = _flat(parse(Spec, {**spec, "plugins": {}}).model_dump(mode="json"))
         except UserError:
-            _ADDED[shape] = {}
-    return _ADDED[shape] | facts
-
-
-_ADDED: dict[tuple[str, ...], Facts] = {}
+            _DEFAULTS[shape] = {}
+    return _DEFAULTS[shape] | facts
 
 
 @cache

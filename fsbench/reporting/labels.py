@@ -123,7 +123,7 @@ def of_models(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, 
     own: Labels = {result: result.departures | _foreign_training(result.facts) for result in results}
     common = _state(results, [key for key in _ALWAYS_STATED if key not in axes], own)
     common.pop("precision", None)
-    for key in set(own[results[0]]) - {*axes}:
+    for key in sorted(own[results[0]].keys() - {*axes}):
         if len({own[result].get(key, ...) for result in results}) == 1:
             common[key] = own[results[0]][key]
     for same in grouped(results, lambda result: result.facts["method"]).values():
@@ -169,3 +169,22 @@ def separate(own: Labels, row: Callable[[Result], Hashable], column: Callable[[R
             own[result] |= {key: result.facts[key] for key in keys if key in result.facts}
         if "trained_head" in keys:  # its settings count only between heads of one name
             separate({result: own[result] for result in same}, row, column)
+
+
+def names(results: Sequence[Result], ignoring: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """What the results' models share, and a name for each."""
+    common, own = of_models(results, ["method", "preset", *ignoring])
+    separate(own, lambda result: result.facts["method"], lambda result: result.test)
+    presets = {result.facts["preset"] for result in results}
+    if len(presets) == 1 and results[0].facts["trained_on"]:
+        common["preset"] = results[0].facts["preset"]
+    for result in results:
+        own[result]["method"] = result.facts["method"]
+        if len(presets) > 1 and result.facts["trained_on"]:
+            own[result]["preset"] = result.facts["preset"]
+    return describe(common), [describe(own[result]) + result.marks for result in results]
+
+
+def test_name(result: Result) -> str:
+    key = "shots" if result.facts["task"] == "episodes" else "metric"
+    return phrase(key, result.facts[key])

@@ -151,7 +151,7 @@ class _Sheet:
             yield Line([row.label, "ours", "", ""], [None] * len(self.shown.columns))
         seeded = any(len(result.seeds) > 1 for result in self.found)
         for settings, line in ours.items():
-            entries = [result and cells.entry(result, self.interval) for result in line]
+            entries = cells.entries(line, self.interval)
             context = {"preset": self.preset} | {
                 key: next(filter(None, line)).facts[key] for key in ("backbone", "image_size", "steps")
             }
@@ -192,16 +192,14 @@ class _Sheet:
     def _gains(self, row: Row) -> Iterator[Line]:
         from fsbench.reporting.comparison import Comparison
 
-        first, second = (
-            self._ours(next(r for r in self.shown.rows if r.label == label)) for label in row.gain
-        )
-        for settings in [key for key in first if key in second] or [None]:
-            pairs = zip(first[settings], second[settings], strict=True) if settings is not None else []
+        rows = {one.label: one for one in self.shown.rows}
+        firsts, seconds = (self._ours(rows[label]) for label in row.gain)
+        for settings in sorted(firsts.keys() & seconds.keys()):
             entries = [
                 Comparison(a, b).entry(self.interval) if a and b and a.test == b.test else None
-                for a, b in pairs
+                for a, b in zip(firsts[settings], seconds[settings], strict=True)
             ]
-            yield Line([row.label, "ours", settings or "", ""], entries or [None] * len(self.shown.columns))
+            yield Line([row.label, "ours", settings, ""], entries)
 
 
 def _difference(result: Result | None, entry: Entry | None, quote: Quote, value: str) -> Entry | None:

@@ -80,12 +80,12 @@ def _table(results: list[Result], fixed: Facts, rows: list[str], columns: list[s
     own_keys = sorted({key for own in of_model.values() for key in own})
     stated_keys = [*_CONTEXT, *model, *own_keys]
 
-    lines, missing = [], []
+    lines, missing = list[Line](), list[str]()
     for place in _sorted(rows, by_row):
         filled = {across[result]: result for result in by_row[place]}
         line = [filled.get(column) for column in column_places]
         names = [*map(_row_name, rows, place[0]), describe(dict(place[1])), cells.seed_counts(line) * seeded]
-        entries = [result and cells.entry(result, interval) for result in line]
+        entries = cells.entries(line, interval)
         lines.append(Line(names, entries, context=_shared(by_row[place], {*rows, *columns}, stated_keys)))
         gaps = [column for column in column_places if column not in filled]
         missing += _filling(

@@ -11,6 +11,7 @@ import pandas as pd
 from fsbench import catalog, records
 from fsbench.errors import UserError
 from fsbench.files import digest
+from fsbench.paths import results_root
 from fsbench.records import Record, Score
 from fsbench.reporting.facts import (
     PROTOCOL,
@@ -78,6 +79,10 @@ class Result:
         return bool(self.facts.get("backbone.pretrained"))
 
     @property
+    def marks(self) -> str:
+        return "†" * self.transductive + "‡" * self.pretrained
+
+    @property
     def benchmark(self) -> bool:
         return self.seeds[0].benchmark
 
@@ -106,6 +111,9 @@ class Library:
 
     def why_none(self, where: Mapping[str, Any]) -> str:
         """Names the filter that nothing passes, with the values that would."""
+        if not self.measurements:
+            start = "fsbench run --method pn --dataset demo --preset smoke"
+            return f"There are no results in {results_root()} yet. Try: {start}"
         for name, wanted in where.items():
             if not self.select({name: wanted}):
                 key = key_of(name, self.keys)
@@ -222,6 +230,7 @@ def summarise(measurements: Sequence[Measurement], by_seed: bool = False) -> lis
 
 def nearest_to_recipe(results: Sequence[Result]) -> list[Result]:
     """Those that no other result improves on, by making only some of the same departures."""
+    results = [result for result in results if result.departures.get("steps") != 0] or results
     changes = [set(result.departures) for result in results]
     least = {frozenset(keys) for keys in changes}
     return [

@@ -56,7 +56,7 @@ def matching(library: Library, name: str, where: Mapping[str, Any], all_seeds: b
 
 
 def side(library: Library, name: str, where: Mapping[str, Any], all_seeds: bool = False) -> list[Result]:
-    """One result for each test and preset. A method means those of its runs that are nearest to its recipe."""
+    """One result for each test and preset. A method means its runs that are nearest to its recipe."""
     by_record, chosen = bool(_parse(library, name)[0]), []
     results = matching(library, name, where, all_seeds)
     for same in labels.grouped(results, lambda one: (one.test, by_record or one.facts["preset"])).values():

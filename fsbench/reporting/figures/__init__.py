@@ -1,0 +1,1 @@
+"""Figures. Those of `features` and `views` need a run's weights and images; the others only its record."""

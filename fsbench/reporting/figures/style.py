@@ -1,0 +1,81 @@
+"""One look for every figure, at the size that a paper prints it."""
+
+import textwrap
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from itertools import cycle, product
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from fsbench.errors import UserError
+from fsbench.files import replacing
+from fsbench.reporting.layout import printable
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "os^Dv<>P"
+FORMATS = (".png", ".pdf", ".svg")
+_RC: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "text.parse_math": False,  # a $ in a name is a $
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 200,
+}
+
+
+def look() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_RC)
+
+
+def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
+    """`width` and `height` are of the whole figure, in inches."""
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def strokes(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a dash for each name."""
+    kinds = cycle(product(("-", "--", ":"), COLOURS))
+    return {
+        name: dict(zip(("linestyle", "color"), next(kinds), strict=True)) for name in dict.fromkeys(names)
+    }
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width, break_on_hyphens=False)
+
+
+def legend(figure: Figure) -> None:
+    """Under the panels, each name once."""
+    drawn = [artist for axes in figure.axes for artist in (*axes.lines, *axes.collections)]
+    named = {name: artist for artist in drawn if (name := artist.get_gid())}
+    if named:
+        across = max(1, int(figure.get_figwidth() * 15 // (min(60, max(map(len, named))) + 7)))
+        names = [wrapped(name, 60) for name in named]
+        figure.legend(named.values(), names, loc="outside lower center", ncols=min(across, len(names)))
+
+
+def save(figure: Figure, path: Path) -> list[Path]:
+    """In the format of the path's suffix. Without one, as both PNG and PDF."""
+    if path.suffix.lower() in (".jpg", ".jpeg", ".eps", ".gif", ".tif", ".tiff"):
+        raise UserError(f"A figure is saved as {', '.join(FORMATS)}, not {path.suffix}.")
+    paths = [path] if path.suffix.lower() in FORMATS else [Path(f"{path}{suffix}") for suffix in FORMATS[:2]]
+    for target in paths:
+        undated = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(target.suffix.lower())
+        with look(), replacing(target) as scratch:
+            figure.savefig(scratch, metadata=undated)
+    return paths
