@@ -82,8 +82,13 @@ class Evaluation:
     def score_model(self, record: Record, device: "torch.device") -> None:
         from fsbench.evaluation.retrieval_objects import score_landmarks
         from fsbench.evaluation.scoring import score_model
+        from fsbench.tensors import fingerprint
 
         model, head = self.subject.load()
+        if not self.subject.run:
+            weights = fingerprint(model.encoder.state_dict())
+            if record.weights != weights:  # a hub may serve new weights under an old name
+                record.weights, record.scores, record.retrieval = weights, [], []
         if isinstance(self.test, Landmarks):
             score_landmarks(record, model.to(device), self.test, self.subject.side, self.subject.invert)
         else:

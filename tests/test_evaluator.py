@@ -69,6 +69,15 @@ def test_finished_work_is_skipped_unless_forced_or_the_run_is_trained_again(run)
     assert not evaluator.finished(run.id, **request)
 
 
+def test_a_backbones_record_never_mixes_two_sets_of_weights():
+    record = fsbench.evaluate(backbone="conv4", dataset="demo", shots=1, **QUICK)
+    weights, record.weights = record.weights, "as-once-served"
+    record.write()
+    fsbench.evaluate(backbone="conv4", dataset="demo", shots=2, **QUICK)
+    stored = fsbench.load(record.id)
+    assert (stored.weights, [score.shots for score in stored.scores]) == (weights, [2])
+
+
 def test_another_split_leaves_out_the_trained_classes_and_records_them(run, cli):
     trained = list(find("demo").counts("train"))
     (score,) = fsbench.evaluate(run, split="all", shots=1, **QUICK).scores
