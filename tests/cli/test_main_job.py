@@ -54,11 +54,11 @@ def test_a_mistake_gets_a_message_and_no_traceback(cli, arguments, message):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("run --method pn cl --dataset cars --seed=0 1", {"method": ("pn", "cl"), "seed": (0, 1)}),
-        ("eval abc --dataset cars dogs --shots 1 5", {"run": "abc", "dataset": ("cars", "dogs")}),
-        ("eval --dataset cars abc", {"run": "abc", "dataset": ("cars",)}),
-        ("eval --backbone x --dataset cars dogs", {"run": None, "dataset": ("cars", "dogs")}),
-        ("table --method pn mom --dataset cars dogs", {"name": None, "method": ("pn", "mom")}),
+        ("run --method pn cl --dataset cars --seed=0 1", {"method": ["pn", "cl"], "seed": [0, 1]}),
+        ("eval abc --dataset cars dogs --shots 1 5", {"run": "abc", "dataset": ["cars", "dogs"]}),
+        ("eval --dataset cars abc", {"run": "abc", "dataset": ["cars"]}),
+        ("eval --backbone x --dataset cars dogs", {"run": None, "dataset": ["cars", "dogs"]}),
+        ("table --method pn mom --dataset cars dogs", {"name": None, "method": ["pn", "mom"]}),
         ("table --preset cpu dogs", {"name": "dogs"}),
         ("table --dataset cars table3", {"name": "table3"}),
     ],
