@@ -37,6 +37,14 @@ def test_a_split_is_sorted_read_only_and_never_enlarged(write, png, pixels):
     assert split.labels.dtype == np.int64
 
 
+@pytest.mark.parametrize("rows", [1, 3, 7])
+def test_rows_keep_their_places_across_chunks(rows, class_folders, pixels, monkeypatch):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", rows * 8 * 8 * 3)
+    split = prepare("omniglot", class_folders(["Greek/character01"], images=10)).split("all", 8)
+    expected = [~np.rot90(pixels("Greek/character01", n), turns) for turns in range(4) for n in range(10)]
+    np.testing.assert_array_equal(split.images, expected)
+
+
 def test_a_copy_outlives_its_source_and_its_successors(class_folders, pixels):
     first = prepare("miniimagenet", source := class_folders(["n01532829"]))
     second = prepare("miniimagenet", class_folders(["n01532829"], images=3))
