@@ -1,6 +1,7 @@
 """The command line: parse, call the library, render."""
 
-import importlib.util
+import importlib
+import io
 import sys
 
 import typer
@@ -40,8 +41,6 @@ def build_app() -> typer.Typer:
     )
     for name, target in COMMANDS.items():
         module, function = target.split(":")
-        if not importlib.util.find_spec(f"fsbench.cli.{module}"):
-            continue
         app.command(name, cls=ListsCommand)(
             getattr(importlib.import_module(f"fsbench.cli.{module}"), function)
         )
@@ -49,6 +48,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's log may be in a locale without ± or accents
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments, prog_name="fsbench")
     except (UserError, OSError) as error:
