@@ -18,8 +18,8 @@ class Feat(Head):
         width = shape.dimensions
         self.inward, self.outward = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
         self.dropout, self.norm = nn.Dropout(settings.dropout), nn.LayerNorm(width)
-        for layer in self.inward, self.outward:
-            nn.init.normal_(layer.weight, std=width**-0.5)
+        nn.init.normal_(self.inward.weight, std=width**-0.5)
+        nn.init.zeros_(self.outward.weight)  # it starts from the first stage's prototypes, not from noise
         for parameter in self.parameters():
             parameter.register_hook(lambda gradient: settings.gradient_scale * gradient)
 

@@ -12,29 +12,33 @@ from fsbench.heads.base import Head, class_means
 from fsbench.settings.trained_heads import RelationSettings
 
 
-def _convolution(inputs: int, outputs: int, size: int) -> nn.Conv2d:
-    kernel = 3 if size > 1 else 1  # the rest of a filter would meet only padding
-    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+
+
+def _pooled(size: int) -> int:
+    """The paper's maps are 19 wide. Pooling a small one to a single cell loses where the pair differs."""
+    return size // 2 if size >= 4 else size
 
 
 def _rest_of_block(channels: int, size: int) -> list[nn.Module]:
-    window = min(size, 2 + size % 2)  # small maps cannot spare their odd row
-    return [nn.BatchNorm2d(channels), nn.MaxPool2d(window, stride=2), nn.ReLU()]
+    pooling = nn.MaxPool2d(2 + size % 2, stride=2) if _pooled(size) < size else nn.Identity()
+    return [nn.BatchNorm2d(channels), pooling, nn.ReLU()]
 
 
 class Relation(Head):
     def __init__(self, settings: RelationSettings, shape: FeatureShape) -> None:
         super().__init__(settings, shape)
         (inputs, size, _), channels = shape.map, settings.channels
-        half, quarter = max(1, size // 2), max(1, size // 4)
         # Convolving a stacked pair is convolving each of the two and adding: once an image, not once a pair.
-        self.of_class, self.of_query = (_convolution(inputs, channels, size) for _ in range(2))
+        self.of_class, self.of_query = (_convolution(inputs, channels) for _ in range(2))
+        self.of_query.weight.data = -self.of_class.weight.data  # it starts from the pair's difference
         self.compare = nn.Sequential(
             *_rest_of_block(channels, size),
-            _convolution(channels, channels, half),
-            *_rest_of_block(channels, half),
+            _convolution(channels, channels),
+            *_rest_of_block(channels, _pooled(size)),
             nn.Flatten(),
-            nn.Linear(channels * quarter**2, settings.hidden),
+            nn.Linear(channels * _pooled(_pooled(size)) ** 2, settings.hidden),
             nn.ReLU(),
             nn.Linear(settings.hidden, 1),
         )

@@ -60,15 +60,20 @@ def test_anil(head, agrees, outputs):
     agrees(anil, lambda support, classes, query: descend(last_layer(anil), support, classes, 10, 0.1)(query))
 
 
+@pytest.fixture
+def feat(head):
+    feat = head("feat", temperature=8, balance=0.5)
+    feat.outward.reset_parameters()  # from zero, which would hide the attention
+    return feat
+
+
 def attend(feat, vectors):
     attention = nn.MultiheadAttention(12, 1)
     attention.in_proj_weight, attention.out_proj = feat.inward.weight, feat.outward
     return F.layer_norm(vectors + attention(vectors, vectors, vectors)[0], [12])
 
 
-def test_feat(head, agrees):
-    feat = head("feat", temperature=8)
-
+def test_feat(feat, agrees):
     def oracle(support, classes, query):
         prototypes = torch.stack([support[classes == number].mean(0) for number in range(3)])
         return -(torch.cdist(query, attend(feat, prototypes)) ** 2) / 8
@@ -76,8 +81,8 @@ def test_feat(head, agrees):
     agrees(feat, oracle)
 
 
-def test_feat_adapts_each_class_apart_for_its_auxiliary_loss(head, batch):
-    feat, expected = head("feat", temperature=8, balance=0.5), []
+def test_feat_adapts_each_class_apart_for_its_auxiliary_loss(feat, batch):
+    expected = []
     for (support, classes, query), truth in zip(batch.episodes, batch.truth, strict=True):
         vectors, labels = torch.cat([support, query]), torch.cat([classes, truth])
         centres = torch.stack([attend(feat, vectors[labels == number]).mean(0) for number in range(3)])
@@ -89,6 +94,7 @@ def test_feat_adapts_each_class_apart_for_its_auxiliary_loss(head, batch):
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 10])
 def test_relation_is_a_network_on_stacked_pairs(head, batch, size):
     relation = head("relation", FeatureShape(0, (4, size, size)))
+    relation.of_query.reset_parameters()
     support, query = torch.randn(2, 7, 4, size, size), torch.randn(2, 12, 4, size, size)
     weight = torch.cat([relation.of_class.weight, relation.of_query.weight], 1)
     expected = torch.empty(2, 12, 3)
