@@ -11,7 +11,8 @@ from fsbench.data.batches import Images
 from fsbench.data.episodes import Sampler
 from fsbench.errors import UserError
 from fsbench.evaluation.episodic import count_correct, run_episodes, summarise
-from fsbench.evaluation.features import cached_vectors, calibration_features, embed
+from fsbench.evaluation.features import calibration_features, embed
+from fsbench.evaluation.projection import projected_vectors
 from fsbench.evaluation.protocol import Test
 from fsbench.evaluation.retrieval import class_retrieval
 from fsbench.heads.base import Head
@@ -32,15 +33,15 @@ def score_model(record: Record, model: Model, head: Head, test: Test, device: to
                 calibration_features(model, store.load(spec.dataset, spec.fingerprint), device, kind)
             )
         if kind == "vectors":
-            features = cached_vectors(model, data, split, device)
+            features = projected_vectors(model, data, split, device)
         else:
             features = embed(
                 model.encoder, Images(data.split(split, spec.store_size).images, device), kind, "Embedding"
             )
         add_scores(record, head, features, test)
     if test.misses_retrieval(record):
-        training = cached_vectors(model, data, "train", device) if test.protocol.pca else None
-        add_retrieval(record, cached_vectors(model, data, split, device), test, training)
+        training = projected_vectors(model, data, "train", device) if test.protocol.pca else None
+        add_retrieval(record, projected_vectors(model, data, split, device), test, training)
 
 
 def add_retrieval(record: Record, features: Tensor, test: Test, training: Tensor | None = None) -> None:

@@ -55,7 +55,7 @@ def mine(features: Any, **settings: Any) -> Pools:
         manifold[scores <= 0] = EMPTY  # no walk gets there
         _, euclidean = _best_others(features[batch] @ features.T, batch, max(positive_k, negative_k))
 
-        easy = positive_k if miner.easy_k is None else miner.easy_k
+        easy = positive_k if miner.easy_k is None else min(miner.easy_k, positive_k)
         rows, order = _difference(manifold[:, :positive_k], euclidean[:, :easy], count)
         positives[part, :positive_k] = rows
         similarities[part, :positive_k] = scores.gather(1, order) * (rows != EMPTY)
