@@ -6,7 +6,8 @@ from statistics import fmean
 import numpy as np
 
 from fsbench.errors import unknown
-from fsbench.reporting.layout import MARKS, Entry, unique
+from fsbench.reporting.grouping import unique
+from fsbench.reporting.layout import MARKS, Entry
 from fsbench.reporting.results import Result
 
 INTERVALS = {
@@ -75,4 +76,4 @@ def _copy_note(result: Result) -> str | None:
     source = result.seeds[0].record.dataset
     if result.benchmark:
         return None
-    return f"{source.name} is not a published benchmark here: {'; '.join(source.differences)}."
+    return f"Not a published benchmark: {source.name} ({'; '.join(source.differences)})."

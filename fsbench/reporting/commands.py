@@ -7,9 +7,21 @@ from typing import Any
 
 from fsbench import catalog
 from fsbench.records import Record
-from fsbench.reporting.facts import PROTOCOL, TEST, Facts, departures, protocol_departures, text, under, usual
-from fsbench.reporting.labels import grouped, order
-from fsbench.reporting.layout import unique
+from fsbench.reporting.facts import (
+    PROTOCOL,
+    TEST,
+    Facts,
+    backbone_departures,
+    departures,
+    head_departures,
+    heads,
+    protocol_departures,
+    text,
+    under,
+    usual,
+)
+from fsbench.reporting.grouping import grouped, unique
+from fsbench.reporting.labels import order
 from fsbench.reporting.results import Library, Measurement, Result, model_facts
 
 _FLAGS = {"backbone": "--backbone", "steps": "--steps", "train.shots": "--train-shots"}
@@ -17,8 +29,10 @@ _EVAL_FLAGS = {"head": "--head"} | {f"test.{key}": f"--{key}" for key in PROTOCO
 _MOST = 6  # commands under one table
 
 
-def _join(start: list[str], settings: Mapping[str, Any], flags: Mapping[str, str]) -> str:
+def _join(start: list[str], facts: Facts, settings: Mapping[str, Any], flags: Mapping[str, str]) -> str:
     words = ["fsbench", *start]
+    for key in sorted(key for key in facts if under("plugins", key)):
+        words += ["--plugin", f"{key.partition('.')[2]}.py"]
     for key, value in sorted(settings.items(), key=lambda item: (item[0] not in flags, item[0])):
         words += [flags[key], text(value)] if key in flags else ["--set", f"{key}={text(value)}"]
     return shlex.join(words)
@@ -38,20 +52,16 @@ def _run(facts: Facts, seeds: Iterable[int], settings: Facts) -> str:
         start += ["--seed", *map(str, numbers)]
     if not usual(facts):
         settings = {key: facts[key] for key in ("backbone", "image_size", "steps")} | settings
-    return _join(start, {"test." * (key == "pca") + key: value for key, value in settings.items()}, _FLAGS)
+    return _join(start, facts, settings, _FLAGS)
 
 
 def _eval(found: Measurement, facts: Facts, shots: Iterable[int | None]) -> str:
-    settings = _test_settings(facts, shots) | ({"test.pca": facts["pca"]} if facts.get("pca") else {})
-    if any(facts.get(f"trained_{key}") != value for key, value in facts.items() if under("head", key)):
-        settings |= {key: value for key, value in departures(facts).items() if under("head", key)}
-        settings["head"] = facts["head"]
-    if facts["trained_on"]:
-        return _join(["eval", found.model, "--dataset", facts["dataset"]], settings, _EVAL_FLAGS)
-    settings["image_size"] = facts["image_size"]
-    return _join(
-        ["eval", "--backbone", facts["backbone"], "--dataset", facts["dataset"]], settings, _EVAL_FLAGS
-    )
+    settings = _test_settings(facts, shots) | head_departures(*heads(facts))
+    model = [found.model]
+    if not facts["trained_on"]:
+        model, settings["image_size"] = ["--backbone", facts["backbone"]], facts["image_size"]
+        settings |= backbone_departures(facts)
+    return _join(["eval", *model, "--dataset", facts["dataset"]], facts, settings, _EVAL_FLAGS)
 
 
 def filling(sibling: Result, column: Facts, retrain: bool) -> str:
@@ -68,7 +78,10 @@ def filling(sibling: Result, column: Facts, retrain: bool) -> str:
         facts["trained_on"] = facts["dataset"]
     seeds = [changes.pop("seed")] if "seed" in changes else [one.seed for one in sibling.seeds]
     named = ("method", "preset", "trained_on")
-    settings = sibling.departures | {key: value for key, value in changes.items() if key not in named}
+    settings = {
+        key: value for key, value in sibling.departures.items() if not key.startswith(("trained_", "pca"))
+    }
+    settings |= {key: value for key, value in changes.items() if key not in named}
     return _run(facts, seeds, settings | _test_settings(facts, [facts.get("shots")], by_run=True))
 
 
@@ -80,24 +93,18 @@ def some(commands: Iterable[str]) -> list[str]:
 def provenance(results: Sequence[Result], library: Library) -> list[str]:
     """The commands behind the results, with their training time and hardware as comments."""
     ordered = sorted(results, key=lambda result: order("method", result.facts["method"]))
-    by_record = grouped((found for one in ordered for found in one.seeds), lambda found: found.record.id)
-    models = unique(same[0].model for same in by_record.values())
-    runs = [library.records[model] for model in models if model in library.records]
+    shown = grouped((found for one in ordered for found in one.seeds), lambda found: found.record.id)
+    ids = unique(key for same in shown.values() for key in _lineage(same[0].model, library))
+    runs = [library.records[key] for key in ids]
+    precisions = {run.spec["precision"] for run in runs}
 
     def command(run: Record, seeds: list[int]) -> str:
         facts = model_facts(run, library.records)
-        settings, expected = departures(facts), usual(facts)
-        settings |= {
-            key: facts[key] for key in expected if under("validation", key) and facts[key] != expected[key]
-        }
-        if len({one.spec["precision"] for one in runs}) > 1:  # otherwise the hardware chooses
+        settings = _training_settings(run, facts)
+        if len(precisions) > 1:  # otherwise it is the hardware's choice
             settings["precision"] = facts["precision"]
-        if "start_from" in settings and run.spec["parent"]:
-            settings["start_from"] = run.spec["parent"]
-        for test in _by_protocol(by_record.get(run.id, [])):
-            settings |= _test_settings(
-                test[0].facts, [found.facts.get("shots") for found in test], by_run=True
-            )
+        for test in _by_protocol(shown.get(run.id) or library.by_record.get(run.id, []))[:1]:
+            settings |= _test_settings(test[0].facts, _shots(test), by_run=True)
         return _run(facts, seeds, settings)
 
     lines = []
@@ -106,16 +113,33 @@ def provenance(results: Sequence[Result], library: Library) -> list[str]:
         time = f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"
         lines.append(f"# {time} of training{' a seed' * (len(same) > 1)} on {_hardware(same[0])}")
         lines.append(command(same[0], [run.spec["seed"] for run in same]))
-    for measured in by_record.values():
+    for measured in shown.values():
         if (record := measured[0].record).kind == "eval" and record.spec["method"] != "external":
             for test in _by_protocol(measured):
-                shots = [found.facts.get("shots") for found in test]
-                lines.append(f"{_eval(test[0], test[0].facts, shots)}  # on {_hardware(record)}")
+                lines.append(f"{_eval(test[0], test[0].facts, _shots(test))}  # on {_hardware(record)}")
     return lines
 
 
-def _by_protocol(measured: list[Measurement]) -> Iterable[list[Measurement]]:
-    return grouped(measured, lambda found: tuple(map(found.facts.get, (*PROTOCOL, "pca")))).values()
+def _lineage(run_id: str | None, library: Library) -> list[str]:
+    """A run, after those that it started from."""
+    run = library.records.get(run_id or "")
+    return [*_lineage(run.spec["parent"], library), run.id] if run else []
+
+
+def _training_settings(run: Record, facts: Facts) -> Facts:
+    settings, expected = departures(facts), usual(facts)
+    settings |= {
+        key: facts[key] for key in expected if under("validation", key) and facts[key] != expected[key]
+    }
+    return settings | ({"start_from": run.spec["parent"]} if run.spec["parent"] else {})
+
+
+def _shots(measured: list[Measurement]) -> list[int | None]:
+    return [found.facts.get("shots") for found in measured]
+
+
+def _by_protocol(measured: list[Measurement]) -> list[list[Measurement]]:
+    return list(grouped(measured, lambda found: tuple(map(found.facts.get, (*PROTOCOL, "pca")))).values())
 
 
 def _hardware(record: Record) -> str:

@@ -9,8 +9,9 @@ from fsbench.errors import UserError
 from fsbench.evaluation.intervals import Estimate, estimate, unpaired_difference
 from fsbench.reporting import cells, labels
 from fsbench.reporting.facts import TEST
-from fsbench.reporting.labels import describe, grouped, order
-from fsbench.reporting.layout import Entry, Line, Table, unique
+from fsbench.reporting.grouping import grouped, unique
+from fsbench.reporting.labels import describe, order
+from fsbench.reporting.layout import Entry, Line, Table
 from fsbench.reporting.results import Result
 
 _OVER = {"seeds": "training seeds", "episodes": "episodes", "disjoint": "disjoint tasks"}
@@ -127,7 +128,7 @@ def _table(pairs: list[Comparison]) -> Table:
             lines.append(Line([test, "", ""], [*_values(pair, "episodes"), pair.entry("episodes"), None]))
         verdicts.append((test, pair.verdict()))
     notes = [
-        f"{dataset}, {' and '.join(test for test, _ in same)}: {verdict}."
+        f"On {dataset}, {' and '.join(test for test, _ in same)}: {verdict}."
         for verdict, same in grouped(verdicts, lambda item: item[1]).items()
     ]
     notes.append(

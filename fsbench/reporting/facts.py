@@ -9,6 +9,7 @@ from fsbench.data.cards import cards
 from fsbench.errors import UserError, unknown
 from fsbench.overrides import ALIASES, flatten, stack
 from fsbench.planning import resolve
+from fsbench.settings.base import BackboneSettings
 from fsbench.settings.run import Protocol
 from fsbench.spec import Spec, parse, parse_head
 
@@ -46,6 +47,10 @@ def _frozen(value: Any) -> Any:
 
 def under(prefix: str, key: str) -> bool:
     return key.partition(".")[0] == prefix
+
+
+def _is_term(key: str) -> bool:
+    return under("terms", key) and key.count(".") == 1
 
 
 def settings_of(spec: Mapping[str, Any]) -> Facts:
@@ -99,31 +104,56 @@ def _usual(method: str, preset: str, dataset: str, backbone: str | None, terms: 
 
 def usual(facts: Facts) -> Facts:
     """What the method's recipe gives when no flag is typed. It is empty where fsbench has no such recipe."""
-    terms = tuple(key[6:] for key in facts if under("terms", key) and key.count(".") == 1)
+    terms = tuple(key[6:] for key in facts if _is_term(key))
     return _usual(facts["method"], facts["preset"], facts["trained_on"], facts["backbone"], terms)
+
+
+def heads(facts: Facts) -> tuple[Facts, Facts]:
+    """The head that was scored and the one that was trained, both under the keys `head.*`."""
+    scored = {key: value for key, value in facts.items() if under("head", key)}
+    trained = {
+        key.removeprefix("trained_"): value for key, value in facts.items() if under("trained_head", key)
+    }
+    return scored, trained or scored
+
+
+def head_departures(head: Facts, expected: Facts) -> Facts:
+    if head["head"] != expected.get("head"):
+        expected = _head_defaults(head["head"]) | {"head": None}
+    return {key: value for key, value in head.items() if expected.get(key, ...) != value}
+
+
+def backbone_departures(facts: Facts) -> Facts:
+    """How a bare backbone differs from what `fsbench eval --backbone` gives."""
+    built_in = catalog.components(BackboneSettings).get(facts["backbone"])
+    plain = (built_in or BackboneSettings)(name=facts["backbone"], pretrained=not built_in)
+    expected = _flat({"backbone": plain.model_dump(mode="json")})
+    return {key: facts[key] for key in expected if facts.get(key, expected[key]) != expected[key]}
 
 
 def departures(facts: Facts) -> Facts:
     """The settings of a model that were not left to its recipe."""
-    expected = usual(facts) or facts | _head_defaults("prototypes") | {"head": "prototypes", "pca": None}
-    if facts["head"] != expected["head"]:
-        expected = {key: value for key, value in expected.items() if not under("head", key)}
-        expected |= _head_defaults(facts["head"]) | {"head": None}
+    expected = usual(facts) or facts | _head_defaults("prototypes") | {"pca": None}
     found = {
         key: value
         for key, value in facts.items()
-        if expected.get(key, ...) != value and key not in TEST and not key.startswith(_DERIVED)
-        if value is not None or key in expected or under("terms", key)
+        if expected.get(key, ...) != value
+        and key not in TEST
+        and key != "seed"
+        and not key.startswith(_DERIVED)
+        if not under("head", key)
     }
-    for key, value in expected.items():
-        if value is True and key not in facts and under("terms", key) and key.count(".") == 1:
-            found[key] = False
+    found |= {
+        key: False for key, value in expected.items() if value is True and _is_term(key) and key not in facts
+    }
     if "image_size" in found and facts["store_size"] == facts["image_size"]:
         found.pop("store_size", None)
     if not facts["validation.count"]:  # a dataset without validation classes decides this
         found = {key: value for key, value in found.items() if not under("validation", key)}
-    found.pop("seed", None)
-    return found
+    scored, trained = heads(facts)
+    if scored != trained:
+        found |= {f"trained_{key}": value for key, value in head_departures(trained, expected).items()}
+    return found | head_departures(scored, expected)
 
 
 @cache
@@ -137,7 +167,9 @@ def protocol_departures(facts: Facts, by_run: bool = False) -> Facts:
     expected = _card_protocol(facts["dataset"]) | (usual(facts) if by_run else {})
     asked = facts | ({"retrieval": True} if facts["task"] == "retrieval" else {})
     return {
-        key: asked[key] for key in (*PROTOCOL, "retrieval") if asked.get(key, expected[key]) != expected[key]
+        key: asked[key]
+        for key in (*PROTOCOL, "retrieval", "pca")
+        if asked.get(key, expected[key]) != expected[key]
     }
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from fsbench.reporting.layout import Entry, Table, unique
+from fsbench.reporting.grouping import unique
+from fsbench.reporting.layout import Entry, Table, spreadsheet_text
 
-MISSING = "To fill the empty cells:"
+MISSING = "To run what is missing:"
 _LATEX = str.maketrans(
     {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
     | {symbol: f"{{{symbol}}}" for symbol in "[]*`"}  # after \\ or ! they would be read as more than text
@@ -20,7 +21,7 @@ _LATEX_WIDTH, _LATEX_LABEL = 115, 30  # characters across a page, and in a label
 
 
 def _cell(entry: Entry | None, escape: Callable[[str], str], bold: str) -> str:
-    return (bold % entry.lead if entry.best else entry.lead) + escape(entry.rest) if entry else ""
+    return (bold if entry.best else "%s") % escape(entry.lead) + escape(entry.rest) if entry else ""
 
 
 def column_names(table: Table) -> list[str]:
@@ -28,9 +29,7 @@ def column_names(table: Table) -> list[str]:
 
 
 def _markdown_text(text: str) -> str:
-    # An underscore inside a word is plain already, and a list's number or dash is markup only at the start.
-    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+]", r"\\\g<0>", text)
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)  # _ is plain inside a word
 
 
 def markdown(tables: Sequence[Table]) -> str:
@@ -67,7 +66,7 @@ def latex(tables: Sequence[Table]) -> str:
     for table in (table.printed() for table in tables):
         caption = ". ".join(filter(None, [table.title, table.subtitle]))
         lines = [r"\begin{table*}[tbp]", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-        lines.append(rf"\caption{{{_latex_text(caption)}.}}")
+        lines.append(rf"\caption{{{_latex_text(caption)}.}}\smallskip")
         labels = sum(min(width, _LATEX_LABEL) + 2 for width in table.label_widths())
         for panel in table.panels(_LATEX_WIDTH - labels):
             lines += _tabular(panel)
@@ -91,7 +90,7 @@ def _tabular(table: Table) -> list[str]:
             spans.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex_text(name)}}}")
             rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
             start += span
-        lines += [row(spans), "".join(rules) + "{}"]
+        lines += [row(spans), "".join(rules)]
     lines += [row([_latex_text(name) for name in table.headings + [name for _, name in table.columns]])]
     lines.append(r"\midrule")
     for line in table.lines:
@@ -126,8 +125,8 @@ def csv(tables: Sequence[Table]) -> str:
 
 
 def _csv_value(value: Any) -> Any:
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"-[\d.]*", value):
-        return f"'{value}"  # a spreadsheet would run it as a formula
+    if isinstance(value, str):
+        return spreadsheet_text(value)
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 

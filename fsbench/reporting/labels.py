@@ -1,18 +1,19 @@
 """Says what a table's results have in common, and what tells each from the others."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from fsbench import catalog
-from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text, under, usual
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text, usual
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import METRICS, Result
 
-Item = TypeVar("Item")
 Labels = dict[Result, Facts]
 
 _ALWAYS_STATED = ("method", "backbone", "image_size", "steps", "precision")
+_NAMED_ELSEWHERE = ("head", "trained_")
 _FEW = 2  # settings in an ablation whose every row names them all, also where it keeps the recipe's value
 _PHRASES = {
     "image_size": "{} px",
@@ -27,13 +28,6 @@ _PHRASES = {
     "dataset": "{}",
     "precision": "{}",
 }
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
 
 
 def title(method: str) -> str:
@@ -120,38 +114,51 @@ def of_tests(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, L
 
 def of_models(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, Labels]:
     """`axes` are the settings that the table's rows and columns show already."""
-    own: Labels = {result: result.departures | _foreign_training(result.facts) for result in results}
+    own: Labels = {result: dict(result.departures) for result in results}
+    _name_training_data(own)
     common = _state(results, [key for key in _ALWAYS_STATED if key not in axes], own)
-    common.pop("precision", None)
     for key in sorted(own[results[0]].keys() - {*axes}):
         if len({own[result].get(key, ...) for result in results}) == 1:
             common[key] = own[results[0]][key]
     for same in grouped(results, lambda result: result.facts["method"]).values():
-        keys = varying(same) - {*axes, *TEST, *_ALWAYS_STATED}
-        if usual(same[0].facts):
-            keys &= {key for result in same for key in own[result] if not under("head", key)}
-            keys = keys if len(keys) <= _FEW else set()
-        else:  # with no recipe to depart from, all that varies is named
-            keys = {
-                key for key in keys if not key.startswith(("trained_", "head.", "store_size", "backbone.p"))
-            }
+        keys = _ablated(same, own) - {*axes}
         for result in same:
-            own[result] |= {key: result.facts[key] for key in keys - {"trained_on"} if key in result.facts}
-    for result in results:
-        shown = own[result].items()
-        own[result] = {
-            key: value for key, value in shown if key not in axes and common.get(key, ...) != value
-        }
+            own[result] |= {key: result.facts[key] for key in keys if key in result.facts}
+    for result, shown in own.items():
+        own[result] = {key: shown[key] for key in shown.keys() - axes if common.get(key, ...) != shown[key]}
+    common.pop("precision", None)
     if results[0].facts["trained_on"] is None:
         common.pop("steps", None)
     return common, own
 
 
-def _foreign_training(facts: Facts) -> Facts:
-    if facts["trained_fingerprint"] in (None, facts["fingerprint"]):
-        return {}
-    key = "trained_fingerprint" if facts["trained_on"] == facts["dataset"] else "trained_on"
-    return {key: facts[key]}
+def _name_training_data(own: Labels) -> None:
+    """Where it is not what was tested on, or where one name stands for several copies."""
+    for name, same in grouped(own, lambda result: result.facts["trained_on"]).items():
+        copies = {result.facts["trained_fingerprint"] for result in same}
+        for result in same if name else []:
+            copy, elsewhere = result.facts["trained_fingerprint"], name != result.facts["dataset"]
+            if elsewhere:
+                own[result]["trained_on"] = name
+            if copy != result.facts["fingerprint"] and (len(copies) > 1 or not elsewhere):
+                own[result]["trained_fingerprint"] = copy
+
+
+def _ablated(results: Sequence[Result], own: Labels) -> set[str]:
+    """The settings that each result of one method names, even where it keeps the recipe's value."""
+    keys = {
+        key for key in varying(results) - {*TEST, *_ALWAYS_STATED} if not key.startswith(_NAMED_ELSEWHERE)
+    }
+    if not usual(results[0].facts):  # there is no recipe to depart from
+        return keys - {"store_size", "backbone.pretrained"} | {"head"} & varying(results)
+    keys &= {key for result in results for key in own[result]}
+    return keys if len(keys) <= _FEW else set()
+
+
+def caption(common: Sequence[Facts], own: Sequence[Labels]) -> str:
+    stated = {key for facts in common for key in facts}
+    exceptions = any(stated & facts.keys() for some in own for facts in some.values())
+    return "; ".join(filter(None, map(describe, common))) + ", unless stated" * exceptions
 
 
 def separate(own: Labels, row: Callable[[Result], Hashable], column: Callable[[Result], Hashable]) -> None:
@@ -159,12 +166,9 @@ def separate(own: Labels, row: Callable[[Result], Hashable], column: Callable[[R
     for same in grouped(own, lambda result: (row(result), frozenset(own[result].items()))).values():
         keys = set()
         for rivals in grouped(same, column).values():
-            found = varying(rivals) | {
-                key for one in rivals[1:] for key in one.facts.keys() ^ rivals[0].facts
-            }
-            keys |= {
-                key for key in found if not ("trained_head" in found and key.startswith("trained_head."))
-            }
+            keys |= varying(rivals).union(*(one.facts.keys() ^ rivals[0].facts for one in rivals[1:]))
+        if "trained_head" in keys:
+            keys = {key for key in keys if not key.startswith("trained_head.")}
         for result in same:
             own[result] |= {key: result.facts[key] for key in keys if key in result.facts}
         if "trained_head" in keys:  # its settings count only between heads of one name

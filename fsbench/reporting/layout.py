@@ -1,12 +1,14 @@
 """A table as every format sees it."""
 
-from collections import defaultdict
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 from rich.cells import cell_len
+
+from fsbench.reporting.grouping import grouped
 
 MARKS = {"†": "transductive", "‡": "pretrained"}
 _GAP = 2  # between columns
@@ -50,12 +52,8 @@ class Table:
 
     def finish(self) -> "Table":
         """Mark the best entries, and drop the labels that no line has."""
-        contests = defaultdict(list)
-        for line in self.lines:
-            for entry in line.entries:
-                if entry and entry.rivals:
-                    contests[entry.rivals].append(entry)
-        for entries in contests.values():
+        ranked = [entry for line in self.lines for entry in line.entries if entry and entry.rivals]
+        for entries in grouped(ranked, lambda entry: entry.rivals).values():
             best = max(float(entry.lead) for entry in entries)
             for entry in entries:
                 entry.best = len(entries) > 1 and float(entry.lead) == best
@@ -130,5 +128,6 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def unique(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))
+def spreadsheet_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{text}" if re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"-[\d.]*", text) else text

@@ -14,11 +14,12 @@ from fsbench.errors import UserError
 from fsbench.overrides import flatten
 from fsbench.paths import results_root
 from fsbench.records import Record
-from fsbench.reporting import labels, papers, pivot, plots
+from fsbench.reporting import papers, pivot, plots
 from fsbench.reporting.definitions import definitions
 from fsbench.reporting.facts import text
 from fsbench.reporting.figures import style
 from fsbench.reporting.formats import MISSING
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.layout import Table
 from fsbench.reporting.results import Library, Result, nearest_to_recipe
 
@@ -50,10 +51,10 @@ def _picture(kind: str, request: plots.Request) -> Iterator[Picture]:
 
 
 def _pictures(library: Library, results: list[Result], with_weights: bool) -> Iterator[Picture]:
-    methods = labels.grouped(results, lambda result: result.facts["method"])
+    methods = grouped(results, lambda result: result.facts["method"])
     plain = [result for same in methods.values() for result in nearest_to_recipe(same)]
     if len({result.seeds[0].model for result in results}) > _MOST_LINES:
-        few = list(labels.grouped(plain, lambda result: result.seeds[0].model).values())[:_MOST_LINES]
+        few = list(grouped(plain, lambda result: result.seeds[0].model).values())[:_MOST_LINES]
         drawn = [result for same in few for result in same]
     else:
         drawn = results
@@ -93,7 +94,7 @@ def render(library: Library, where: Mapping[str, Any] | None = None, with_weight
         for table in papers.tables(shown, name)
         if any(any(line.entries) for line in table.lines if not line.quoted)
     ]
-    places = labels.grouped(results, lambda result: (result.facts["dataset"], result.facts["preset"]))
+    places = grouped(results, lambda result: (result.facts["dataset"], result.facts["preset"]))
     pictures = [
         picture for _, same in sorted(places.items()) for picture in _pictures(library, same, with_weights)
     ]

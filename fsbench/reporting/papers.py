@@ -1,18 +1,19 @@
 """The papers' own tables, with our results under the quoted ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from fsbench import catalog
 from fsbench.overrides import ALIASES
 from fsbench.reporting import cells, commands, labels
-from fsbench.reporting.definitions import Column, Definition, Row, definition
+from fsbench.reporting.definitions import Cell, Column, Definition, Row, definition
 from fsbench.reporting.facts import protocol_departures
-from fsbench.reporting.labels import describe, grouped, phrase
-from fsbench.reporting.layout import Entry, Line, Table, unique
+from fsbench.reporting.grouping import grouped, unique
+from fsbench.reporting.labels import describe, phrase
+from fsbench.reporting.layout import Entry, Line, Table
 from fsbench.reporting.published import Quote, published
-from fsbench.reporting.results import Library, Result, method_name, nearest_to_recipe
+from fsbench.reporting.results import Library, Result, nearest_to_recipe
 
 WAYS = 5  # of every table that the papers have
 _SHORT = {full: short for short, full in ALIASES.items()}
@@ -40,8 +41,8 @@ def tables(
     ]
     shown = [sheet for sheet in sheets if sheet.found] or sheets[:1]
     made = [sheet.table() for sheet in shown]
-    if sheets[0] not in shown:
-        made[-1].notes.append(f"Not yet run as published. That takes: {sheets[0].command}")
+    if sheets[0] not in shown and whole.cells("paper"):
+        made[-1].missing.append(sheets[0].command)
     for table, sheet in zip(made, shown, strict=True):
         table.commands = commands.provenance(sheet.found, library) if with_commands else []
     return made
@@ -51,89 +52,87 @@ def _listed(value: Any) -> list[str]:
     return value if isinstance(value, list) else [value]
 
 
-@dataclass(eq=False)
+def _fitting(results: Mapping[str, list[Result]], cell: Cell, column: Column, preset: str) -> list[Result]:
+    wanted = {"preset": preset, "trained_on": cell.dataset, "imbalance": None, **vars(column)}
+    wanted["ways"] = WAYS if column.shots else None
+    wanted |= {_SHORT.get(key, key): value for key, value in cell.settings.items()}
+    return [
+        result
+        for result in results.get(cell.method, [])
+        if all(result.facts.get(key) == value for key, value in wanted.items())
+        and result.departures.get("steps") != 0
+    ]
+
+
+def _nearest(results: list[Result], by_run: bool) -> list[Result]:
+    """For each copy of the data, what `reproduce` makes, or else what is nearest to it."""
+    chosen = []
+    copies = grouped(results, lambda one: (one.facts["fingerprint"], one.facts["trained_fingerprint"]))
+    for same in copies.values():
+        nearest = nearest_to_recipe(same, ignoring=["train.shots"])
+        for tests in grouped(nearest, lambda one: frozenset(one.departures.items())).values():
+            changes = {one: len(protocol_departures(one.facts, by_run)) for one in tests}
+            chosen += [one for one in tests if changes[one] == min(changes.values())]
+    return chosen
+
+
 class _Sheet:
-    whole: Definition
-    shown: Definition  # `whole` on one of its datasets or stand-ins
-    preset: str
-    results: Mapping[str, list[Result]]  # by method
-    interval: str
+    """A definition at one preset. `shown` is `whole`, or `whole` on one dataset or stand-in."""
 
-    def __post_init__(self) -> None:
-        self.passed_over = 0
-        self.cells = {
-            (row.label, column): self._choose(row, column)
-            for row in self.shown.rows
-            for column in self.shown.columns
-            if row.method
-        }
+    def __init__(
+        self,
+        whole: Definition,
+        shown: Definition,
+        preset: str,
+        results: Mapping[str, list[Result]],
+        interval: str,
+    ) -> None:
+        self.whole, self.shown, self.preset, self.interval = whole, shown, preset, interval
+        self.cells: dict[tuple[str, Column], list[Result]] = {}
+        self.passed_over = False
+        for row, column in product(shown.rows, shown.columns):
+            if row.method:
+                cell = shown.cell(row, column, preset)
+                fitting = _fitting(results, cell, column, preset)
+                self.cells[row.label, column] = chosen = _nearest(fitting, by_run=not cell.evaluation)
+                self.passed_over |= len(chosen) < len(fitting)
         self.found = [result for same in self.cells.values() for result in same]
+        self.seeded = any(len(result.seeds) > 1 for result in self.found)
+        self.subtitle, self.own = self._labels() if self.found else ("Ours: not run yet", {})
+        dataset = "" if shown == whole else f" --dataset {shown.datasets[0]}"
+        self.command = f"fsbench reproduce {whole.name} --preset {preset}{dataset}"
 
-    @property
-    def command(self) -> str:
-        dataset = "" if self.shown == self.whole else f" --dataset {self.shown.datasets[0]}"
-        return f"fsbench reproduce {self.whole.name} --preset {self.preset}{dataset}"
-
-    def _choose(self, row: Row, column: Column) -> list[Result]:
-        """The runs that `reproduce` makes for a cell, or else those nearest to them."""
-        cell = self.shown.cell(row, column, self.preset)
-        wanted = {"preset": self.preset, "trained_on": cell.dataset, "imbalance": None, **vars(column)}
-        wanted |= {"ways": column.shots and WAYS} | {_SHORT.get(k, k): v for k, v in cell.settings.items()}
-        fitting = [
-            result
-            for result in self.results.get(method_name(cell.method), [])
-            if all(result.facts.get(key) == value for key, value in wanted.items())
-            and result.departures.get("steps") != 0
-        ]
-        chosen = []
-        for same in grouped(
-            fitting, lambda one: (one.facts["fingerprint"], one.facts["trained_fingerprint"])
-        ).values():
-            for alike in grouped(
-                nearest_to_recipe(same), lambda one: frozenset(one.departures.items())
-            ).values():
-                changes = [len(protocol_departures(one.facts, by_run=not cell.evaluation)) for one in alike]
-                chosen += [one for one, count in zip(alike, changes, strict=True) if count == min(changes)]
-        self.passed_over += len(fitting) - len(chosen)
-        return chosen
+    def _labels(self) -> tuple[str, labels.Labels]:
+        axes = ["method", "dataset", "trained_on", *(key for row in self.shown.rows for key in row.settings)]
+        model, of_model = labels.of_models(self.found, axes + ["train.shots"] * (self.preset == "paper"))
+        test, of_test = labels.of_tests(self.found, ["ways"])
+        own = {result: of_model[result] | of_test[result] for result in self.found}
+        place = {result: key for key, same in self.cells.items() for result in same}
+        labels.separate(own, lambda result: place[result][0], lambda result: place[result][1])
+        return f"Ours: {labels.caption([{'preset': self.preset}, model, test], [own])}", own
 
     def table(self) -> Table:
-        quoted, columns = published(self.whole.name), self.shown.columns
-        axes = ["method", "dataset", "trained_on", *(key for row in self.shown.rows for key in row.settings)]
-        axes += ["train.shots"] * (self.preset == "paper")
-        subtitle = f"Ours: {self.preset} preset"
-        self.own: labels.Labels = {}
-        if self.found:
-            model, of_model = labels.of_models(self.found, axes)
-            test, of_test = labels.of_tests(self.found, ["ways"])
-            self.own = {result: of_model[result] | of_test[result] for result in self.found}
-            place = {result: key for key, same in self.cells.items() for result in same}
-            labels.separate(self.own, lambda result: place[result][0], lambda result: place[result][1])
-            subtitle += "".join(f"; {describe(facts)}" for facts in (model, test) if facts)
-            subtitle += ", unless stated" * any(
-                key in own for key in model | test for own in self.own.values()
-            )
-
+        quoted = published(self.whole.name)
         lines = [line for row in self.shown.rows for line in self._lines(row, quoted.quotes)]
         sources = unique(quote.source for quote in quoted.quotes)
         notes = [f"Quoted, not measured here: {'; '.join(sources)}.", *quoted.notes]
         notes += cells.notes(self.found, self.interval) + [_RANKED_APART] * bool(self.found)
         if self.found and not any(line.labels[1] == "difference" for line in lines):
-            notes.append("No difference is given: the backbone, image size or data are not the quoted ones.")
+            notes.append("No difference is given: the backbone, image size or data are not those quoted.")
         if self.passed_over:
-            notes.append("Runs further from the recipes are left out here. A bare `fsbench table` has them.")
+            notes.append("Runs that are further from the recipes are left out.")
         launched = {row.label for row in self.shown.rows if row.launch}
         gaps = any(label in launched and not same for (label, _), same in self.cells.items())
         stand_in = set(self.shown.datasets) - set(self.whole.datasets)
         return Table(
             self.whole.title + "".join(f", with {name} standing in" for name in stand_in),
-            subtitle,
+            self.subtitle,
             [self.whole.heading, "Source", "Settings", "Seeds"],
-            [self._heading(column) for column in columns],
+            [self._heading(column) for column in self.shown.columns],
             lines,
             notes,
             [self.command] * gaps,
-            context={"table": self.whole.name},
+            context={"dataset": self.shown.datasets[0]} if len(self.shown.datasets) == 1 else {},
         ).finish()
 
     def _heading(self, column: Column) -> tuple[str, str]:
@@ -143,21 +142,17 @@ class _Sheet:
     def _lines(self, row: Row, quotes: Sequence[Quote]) -> Iterator[Line]:
         quotes = [quote for quote in quotes if quote.row == row.label]
         for quote in quotes:
-            yield self._quoted(quote, named=len(quotes) > 1)
+            yield self._quoted(quote, named=len(quotes) > 1, ranked=not row.gain)
         ours = self._ours(row)
         if row.gain:
             yield from self._gains(row)
         elif row.method and row.launch and not ours:
             yield Line([row.label, "ours", "", ""], [None] * len(self.shown.columns))
-        seeded = any(len(result.seeds) > 1 for result in self.found)
         for settings, line in ours.items():
             entries = cells.entries(line, self.interval)
-            context = {"preset": self.preset} | {
-                key: next(filter(None, line)).facts[key] for key in ("backbone", "image_size", "steps")
-            }
-            yield Line(
-                [row.label, "ours", settings, cells.seed_counts(line) * seeded], entries, context=context
-            )
+            facts, seeds = next(filter(None, line)).facts, cells.seed_counts(line) * self.seeded
+            context = {key: facts[key] for key in ("backbone", "image_size", "preset", "steps")}
+            yield Line([row.label, "ours", settings, seeds], entries, context=context)
             for quote in quotes:
                 pairs = zip(line, entries, self._values(quote), strict=True)
                 differences = [_difference(result, entry, quote, value) for result, entry, value in pairs]
@@ -178,15 +173,15 @@ class _Sheet:
             return quote.values
         return [quote.values[self.whole.columns.index(column)] for column in self.shown.columns]
 
-    def _quoted(self, quote: Quote, named: bool) -> Line:
+    def _quoted(self, quote: Quote, named: bool, ranked: bool) -> Line:
         entries: list[Entry | None] = []
         for at, value in enumerate(self._values(quote)):
             lead, _, ci95 = value.partition(" ± ")
             numbers = {"": float(lead or 0), "ci95": float(ci95) if ci95 else None}
-            rivals = None if quote.row.startswith("Gain") else ("quoted", at)
+            rivals = ("quoted", at) if ranked else None
             entries.append(Entry(lead, value[len(lead) :], numbers, rivals=rivals) if value else None)
         setup = {key: value for key in ("backbone", "image_size") if (value := getattr(quote, key))}
-        settings = ", ".join(filter(None, [describe(setup) or "not stated", quote.source * named]))
+        settings = ", ".join(filter(None, [describe(setup) or "not traced", quote.source * named]))
         return Line([quote.row, "quoted", settings, ""], entries, quoted=True, context=setup)
 
     def _gains(self, row: Row) -> Iterator[Line]:

@@ -6,7 +6,8 @@ from typing import Any
 from fsbench.errors import UserError
 from fsbench.reporting import cells, commands, labels
 from fsbench.reporting.facts import PROTOCOL, Facts, key_of, text
-from fsbench.reporting.labels import Labels, describe, grouped, order, phrase
+from fsbench.reporting.grouping import grouped
+from fsbench.reporting.labels import Labels, describe, order, phrase
 from fsbench.reporting.layout import Line, Table
 from fsbench.reporting.results import Library, Result
 
@@ -93,12 +94,11 @@ def _table(results: list[Result], fixed: Facts, rows: list[str], columns: list[s
         )
 
     headings = [_HEADINGS.get(key, key.capitalize() if key.isalpha() else labels.short(key)) for key in rows]
-    stated = [describe(model), describe({key: test[key] for key in test if key != "ways"})]
-    exceptions = any(key in own for key in model | test for own in (*of_model.values(), *of_test.values()))
-    subtitle = "; ".join(filter(None, stated)) + ", unless stated" * exceptions
+    title = _title(fixed, test)
+    test.pop("ways", None)
     return Table(
-        _title(fixed, test),
-        subtitle,
+        title,
+        labels.caption([model, test], [of_model, of_test]),
         [*headings, "Settings", "Seeds"],
         [_column_name(columns, place, fixed) for place in column_places],
         lines,

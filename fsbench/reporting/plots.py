@@ -12,6 +12,7 @@ from fsbench.records import Record
 from fsbench.reporting import labels, selection
 from fsbench.reporting.facts import key_of
 from fsbench.reporting.figures import curves, effects, style
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Library, Result
 
 
@@ -40,7 +41,7 @@ class Request:
         if not self.names:
             raise UserError("Name a run, as `fsbench list runs` shows them, or a method.")
         own = [result for result in self.results() if result.seeds[0].record.kind == "run"]
-        firsts = [same[0] for same in labels.grouped(own, lambda result: result.seeds[0].model).values()]
+        firsts = [same[0] for same in grouped(own, lambda result: result.seeds[0].model).values()]
         if not firsts:
             raise UserError("An evaluation has no weights. Name its run.")
         if len(firsts) > min(most, len(self.names)):

@@ -1,7 +1,6 @@
 """From records to results: each a test of one setting, over all its seeds."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +23,7 @@ from fsbench.reporting.facts import (
     text,
     under,
 )
+from fsbench.reporting.grouping import grouped
 
 METRICS = {f"recall@{k}": f"R@{k}" for k in (1, 2, 4, 8)} | {"nmi": "NMI", "map": "mAP"}
 
@@ -50,7 +50,7 @@ class Measurement:
         """Names the weights: a run and its evaluations share them."""
         if self.record.kind == "run":
             return self.record.id
-        return self.record.run or digest(self.record.spec)
+        return self.record.run or digest(self.record.spec | {"head": None})
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,10 @@ class Library:
     @cached_property
     def keys(self) -> set[str]:
         return {"seed", "run", "method", "preset", *TEST}.union(*(found.facts for found in self.measurements))
+
+    @cached_property
+    def by_record(self) -> dict[str, list[Measurement]]:
+        return grouped(self.measurements, lambda found: found.record.id)
 
     def select(self, where: Mapping[str, Any] | None = None, by_seed: bool = False) -> list[Result]:
         """`where` maps a setting to its wanted value, or to a list of them."""
@@ -178,8 +182,9 @@ def _measurements(record: Record, by_id: Mapping[str, Record]) -> Iterator[Measu
     for key, kind in _KINDS.items():
         if not isinstance(trained[key], kind):
             raise TypeError(f"{key} is {trained[key]!r}")
-    if record.kind == "eval" and not record.run:
-        trained |= {"trained_on": None, "trained_fingerprint": None}
+    if record.kind == "eval" and not record.run:  # a bare backbone: no head was trained with it
+        trained = {key: value for key, value in trained.items() if not under("head", key)}
+        trained |= head_of("prototypes", {}) | {"trained_on": None, "trained_fingerprint": None}
     trained |= {f"plugins.{name}": sha for name, sha in getattr(record, "head_plugins", {}).items()}
     headless = {"trained_" * under("head", key) + key: value for key, value in trained.items()}
     for score in record.scores:
@@ -199,11 +204,8 @@ def _measurements(record: Record, by_id: Mapping[str, Record]) -> Iterator[Measu
 
 def _once_each(measurements: Iterable[Measurement]) -> list[Measurement]:
     """An evaluation may repeat what its run, or another evaluation, has measured: that is no second seed."""
-    repeats = defaultdict(list)
-    for found in measurements:
-        repeats[found.model, frozenset(found.facts.items())].append(found)
     kept = []
-    for same in repeats.values():
+    for same in grouped(measurements, lambda found: (found.model, frozenset(found.facts.items()))).values():
         own = [found for found in same if found.record.kind == "run"]
         if own or len({found.value for found in same}) == 1:
             kept.append((own or same)[0])
@@ -215,9 +217,8 @@ def _once_each(measurements: Iterable[Measurement]) -> list[Measurement]:
 
 
 def summarise(measurements: Sequence[Measurement], by_seed: bool = False) -> list[Result]:
-    groups: dict[Any, list[Measurement]] = defaultdict(list)
-    for found in sorted(measurements, key=lambda found: (found.seed, found.record.id)):
-        groups[frozenset(found.facts.items()), found.seed if by_seed else None].append(found)
+    ordered = sorted(measurements, key=lambda found: (found.seed, found.record.id))
+    groups = grouped(ordered, lambda found: (frozenset(found.facts.items()), found.seed if by_seed else None))
     rows = [(number, one.value, one.ci95) for number, group in enumerate(groups.values()) for one in group]
     numbers = pd.DataFrame(rows, columns=["group", "value", "ci95"], dtype=float).groupby("group")
     totals = numbers.agg(mean=("value", "mean"), ci95=("ci95", "mean"), sd=("value", "std"))
@@ -228,10 +229,10 @@ def summarise(measurements: Sequence[Measurement], by_seed: bool = False) -> lis
     ]
 
 
-def nearest_to_recipe(results: Sequence[Result]) -> list[Result]:
+def nearest_to_recipe(results: Sequence[Result], ignoring: Collection[str] = ()) -> list[Result]:
     """Those that no other result improves on, by making only some of the same departures."""
     results = [result for result in results if result.departures.get("steps") != 0] or results
-    changes = [set(result.departures) for result in results]
+    changes = [result.departures.keys() - ignoring for result in results]
     least = {frozenset(keys) for keys in changes}
     return [
         result

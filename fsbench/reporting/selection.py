@@ -1,5 +1,6 @@
 """What a user names on the command line, as results."""
 
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,7 +10,8 @@ from fsbench import catalog, records
 from fsbench.errors import UserError
 from fsbench.overrides import parse_value
 from fsbench.reporting import labels
-from fsbench.reporting.facts import text, under
+from fsbench.reporting.facts import heads, text, under
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Library, Result, library_of, method_name, nearest_to_recipe
 
 
@@ -59,7 +61,7 @@ def side(library: Library, name: str, where: Mapping[str, Any], all_seeds: bool 
     """One result for each test and preset. A method means its runs that are nearest to its recipe."""
     by_record, chosen = bool(_parse(library, name)[0]), []
     results = matching(library, name, where, all_seeds)
-    for same in labels.grouped(results, lambda one: (one.test, by_record or one.facts["preset"])).values():
+    for same in grouped(results, lambda one: (one.test, by_record or one.facts["preset"])).values():
         at_home = [one for one in same if one.facts["trained_on"] == one.facts["dataset"]]
         nearest = same if by_record else nearest_to_recipe(at_home or same)
         if nearest[1:]:
@@ -82,12 +84,7 @@ def _of_records(
     results = [
         result
         for result in own.select(where)
-        if any(found.record.id in named for found in result.seeds)
-        or all(
-            result.facts.get(f"trained_{key}") == value
-            for key, value in result.facts.items()
-            if under("head", key)
-        )
+        if any(found.record.id in named for found in result.seeds) or operator.eq(*heads(result.facts))
     ]
     if not all_seeds:
         return results

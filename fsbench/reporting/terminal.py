@@ -12,7 +12,8 @@ from rich.segment import Segment
 from rich.style import Style
 
 from fsbench.reporting.formats import MISSING
-from fsbench.reporting.layout import Line, Table, unique
+from fsbench.reporting.grouping import unique
+from fsbench.reporting.layout import Line, Table
 
 _GAP = "  "
 _NARROWEST = 12  # a label is never wrapped to less

@@ -52,7 +52,7 @@ def test_other_seeds_get_welchs_test_and_a_claim_rests_on_them(make, cli, rows):
     table = rows("compare", "vlcl", "pn")
     assert line(table, "training seeds") == oracle(stats.ttest_ind([40, 50, 60], [40, 45], equal_var=False))
     assert line(table, "episodes")[2] < 1e-6
-    assert "no clear difference" in cli("compare", "vlcl", "pn")[1]
+    assert "no clear difference" in cli("compare", "vlcl", "pn", "--format", "markdown")[1]
 
 
 def test_a_run_does_not_differ_from_itself(make, rows):

@@ -52,16 +52,17 @@ def test_a_spreadsheet_runs_no_name_as_a_formula(odd_names, rows):
 def test_latex_compiles_with_booktabs_alone(odd_names, make, rescore, cli, tmp_path):
     for seed in 0, 1:
         run = make("vlcl", 50, {"seed": seed})
-    rescore(run, 60, head="tim", head_settings={}, transductive=True)
+    ahead = rescore(run, 60, head="tim", head_settings={}, transductive=True)
     commands = [
         ["table"],
         ["table", "cross-domain"],
         ["table", "table3"],
         ["table", "mom"],
-        ["compare", run.id, "vlcl"],
+        ["compare", run.id, ahead.id],
     ]
     tables = "".join(cli(*command, "--format", "latex")[1] for command in commands)
     assert r"\textbf{55.00}" in tables
+    assert r"\textless{}0.0001" in tables
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
     (tmp_path / "paper.tex").write_text(source, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]

@@ -117,6 +117,18 @@ def test_training_with_a_head_differs_from_only_scoring_with_it(make, rescore, r
     assert sorted(accuracies(rows("table")).values()) == [40, 45, 50]
 
 
+def test_a_head_that_was_trained_but_not_scored_is_still_named(make, rescore, rows):
+    rescore(make("pn", 40, {"head.metric": "euclidean"}), 45, head_settings={})
+    assert accuracies(rows("table"))["PN", "trained_head.metric=euclidean"] == 45
+
+
+def test_two_copies_of_a_training_set_are_told_apart(make, rescore, rows):
+    for method, copy in ("pn", "aaaaaa111111"), ("cl", "bbbbbb222222"):
+        rescore(make(method, 40, copy=copy), 30, dataset="cub")
+    settings = [row["settings"] for row in rows("table", "--dataset", "cub")]
+    assert settings == ["trained on copy aaaaaa", "trained on copy bbbbbb"]
+
+
 def test_runs_whose_parents_differ_only_by_seed_are_one_group(make, rows):
     for seed, settings in enumerate([{}, {}, {"lr": 0.5}]):
         parent = make("pn", 40, settings | {"seed": seed})
@@ -229,9 +241,20 @@ def test_no_results_is_said_plainly(cli):
 
 
 def test_printed_commands_make_the_same_records(tiny_job, cli, results, monkeypatch):
-    settings = {"beta": 0.5, "terms.rotation": True, "head.metric": "euclidean", "seed": 3, "test.shots": [2]}
+    parent = runner.execute(tiny_job("pn", {"precision": "auto"}))
+    settings = {
+        "start_from": parent.id,
+        "beta": 0.5,
+        "terms.rotation": True,
+        "head.metric": "euclidean",
+        "seed": 3,
+        "test.shots": [2],
+    }
     run = runner.execute(tiny_job("cl", settings | {"precision": "auto"}))
     cli("eval", run.id, "--set", "head.metric=cosine", "--ways", "3", "--episodes", "4")
+    for head in "prototypes", "nearest":
+        frozen = ["--backbone", "conv4", "--dataset", "demo", "--set", "image_size=16", "backbone.channels=8"]
+        assert cli("eval", *frozen, "--head", head, "--episodes", "4")[0] == 0
     before = cli("table", "--format", "csv")[1]
     printed = [line for line in cli("table", "--commands")[1].splitlines() if line.startswith("fsbench ")]
     monkeypatch.setenv("FSBENCH_RESULTS", str(results / "again"))

@@ -12,6 +12,7 @@ from fsbench.records import CURVES
 from fsbench.reporting import labels
 from fsbench.reporting.facts import under
 from fsbench.reporting.figures import style
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Result
 
 Curves = dict[str, Any]
@@ -27,7 +28,7 @@ def _trained(results: Sequence[Result], has: Callable[[Curves], bool]) -> dict[R
     """One result for each setting that was trained, with the curves of its seeds."""
     own = [result for result in results if result.seeds[0].record.kind == "run" and result.facts["steps"]]
     found = {}
-    for first, *_ in labels.grouped(own, lambda result: result.seeds[0].model).values():
+    for first, *_ in grouped(own, lambda result: result.seeds[0].model).values():
         runs = [one.record for one in first.seeds if one.record.kind == "run"]
         if curves := [some for run in runs if has(some := run.read_beside(CURVES))]:
             found[first] = curves
@@ -37,7 +38,7 @@ def _trained(results: Sequence[Result], has: Callable[[Curves], bool]) -> dict[R
 def _rows(trained: dict[Result, list[Curves]]) -> list[tuple[str, dict[str, Result]]]:
     """A title and its named results, for each dataset and preset."""
     rows = []
-    for (dataset, _), same in sorted(labels.grouped(trained, _place).items()):
+    for (dataset, _), same in sorted(grouped(trained, _place).items()):
         common, names = labels.names(same)
         rows.append((f"{dataset}: {common}", dict(zip(names, same, strict=True))))
     return rows

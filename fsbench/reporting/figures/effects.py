@@ -12,6 +12,7 @@ from fsbench.reporting import cells, labels
 from fsbench.reporting.comparison import Comparison, comparisons
 from fsbench.reporting.facts import TEST, text
 from fsbench.reporting.figures import style
+from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Result
 
 _MOST_TICKS = 8
@@ -37,17 +38,17 @@ def _headline(results: Sequence[Result]) -> list[Result]:
 def against_setting(results: Sequence[Result], key: str, interval: str = "episodes") -> Figure:
     """A line joins runs that differ in nothing but `key`. Validation, which should choose it, comes first."""
     numeric = [one for one in _headline(results) if type(one.facts.get(key)) in (int, float)]
-    series = [same for same in labels.grouped(numeric, lambda one: _but_for(one, key)).values() if same[1:]]
+    series = [same for same in grouped(numeric, lambda one: _but_for(one, key)).values() if same[1:]]
     if not series:
         raise UserError(f"No two runs differ in {key} alone. Make some with `fsbench sweep --param {key}`.")
-    sheets = sorted(labels.grouped(series, lambda line: (_sheet(line[0]), line[0].facts["preset"])).items())
+    sheets = sorted(grouped(series, lambda line: (_sheet(line[0]), line[0].facts["preset"])).items())
     figure = Figure((6.8, 2.4 * len(sheets) + 0.4), layout="constrained")
     strokes: dict[str, dict[str, Any]] = {}
     for part, (_, lines) in zip(figure.subfigures(len(sheets), squeeze=False)[:, 0], sheets, strict=True):
         common, names = labels.names([line[0] for line in lines], ignoring=[key])
         strokes = style.strokes([*strokes, *names])
         part.suptitle(style.wrapped(f"{lines[0][0].facts['dataset']}: {common}; bars are 95% intervals", 100))
-        tests = labels.grouped(
+        tests = grouped(
             sorted(zip(lines, names, strict=True), key=lambda pair: _test_order(pair[0][0])),
             lambda pair: pair[0][0].test,
         )
@@ -101,9 +102,7 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
     others = [one for one in _headline(results) if all(one.facts != baseline.facts for baseline in baselines)]
     if not (pairs := comparisons(others, baselines)):
         raise UserError("No other run was tested on the baseline's episodes. Name it with --against.")
-    sheets = list(
-        labels.grouped(pairs, lambda pair: (_sheet(pair.second), pair.second.facts["preset"])).values()
-    )
+    sheets = list(grouped(pairs, lambda pair: (_sheet(pair.second), pair.second.facts["preset"])).values())
     counts = [len({_but_for(pair.first, "shots", "metric") for pair in sheet}) for sheet in sheets]
     heights = [0.95 + 0.26 * count for count in counts]
     figure = Figure((6.8, sum(heights) + 0.3), layout="constrained")
@@ -115,7 +114,7 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
             sheet, key=lambda pair: (labels.order("method", pair.first.facts["method"]), name_of[pair])
         )
         places = {name: at for at, name in enumerate(dict.fromkeys(name_of[pair] for pair in ordered))}
-        tests = labels.grouped(sheet, lambda pair: pair.second.test)
+        tests = grouped(sheet, lambda pair: pair.second.test)
         row = part.subplots(1, len(tests), squeeze=False, sharex=True, sharey=True)[0]
         part.suptitle(style.wrapped(f"{sheet[0].second.facts['dataset']}: {common}", 100))
         row[0].set_yticks(range(len(places)), [style.wrapped(name, 44) for name in places])
