@@ -79,9 +79,12 @@ def _where(
 
     from fsbench.launch import resources, slurm
 
+    asked = resources.load(flags | given({"jobs": jobs}), profile)
     if not dry_run:
         slurm.check_present()
-    return Where(executor, jobs, wait, dry_run, force, resources.load(flags | given({"jobs": jobs}), profile))
+        if force:  # a refusal must come before anything is deleted
+            slurm.check_accepted(asked)
+    return Where(executor, jobs, wait, dry_run, force, asked)
 
 
 def with_executor(command: Callable[..., None]) -> Callable[..., None]:

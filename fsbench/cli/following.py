@@ -48,7 +48,7 @@ def _progress(row: Row) -> str:
         parts.append(f"{timedelta(seconds=row.seconds_left)} left")
     if row.validation is not None:
         parts.append(f"validation {row.validation:.2f}")
-    return ", ".join(parts + [row.cause] * (row.state == "queued" and bool(row.cause)))
+    return ", ".join(parts + [row.cause] * (row.active and bool(row.cause)))
 
 
 def tally(rows: Iterable[Row]) -> str:

@@ -40,6 +40,8 @@ def running(works: Sequence[Work], jobs: int | None = None) -> Iterator[Submissi
     submission, gpus = submissions.create(works, "local"), visible_gpus()
     jobs = min(len(works), jobs or usual_jobs())
     environment = submission.environment(threads=max(1, _cores() // jobs))
+    paths = str(submission.code_folder), os.environ.get("PYTHONPATH")
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if "OMP_NUM_THREADS" in os.environ:
         del environment["OMP_NUM_THREADS"]
     slots: SimpleQueue[dict[str, str]] = SimpleQueue()

@@ -62,6 +62,7 @@ class Progress(Note):
     seconds_left: int | None = None
     validation: float | None = None
     pruned: bool = False
+    idle_gpu: bool = False  # the job was given one, and trains on the CPU
     log: Path | None = None
 
     @staticmethod

@@ -1,11 +1,13 @@
 """Observers that every executor puts around a run: for signals, and for `fsbench status`."""
 
+import os
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from fsbench import hardware
 from fsbench.launch.notes import Progress
 from fsbench.observer import Observer, Stopped
 from fsbench.records import Choice, Record
@@ -54,10 +56,13 @@ class Interrupts(Observer):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2]
-        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # respect nohup
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if os.name == "posix":
+            numbers += [signal.SIGUSR2]  # SLURM's warning
+            numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # as by nohup
+            numbers += [signal.SIGALRM] * bool(self.patience)
         with ExitStack() as restore:
-            for number in numbers + [signal.SIGALRM] * bool(self.patience):
+            for number in numbers:
                 restore.callback(signal.signal, number, signal.signal(number, self._receive))
             if self.patience:
                 restore.callback(signal.alarm, 0)
@@ -95,6 +100,8 @@ class Tracker(Observer):
     def started(self, record: Record, step: int) -> None:
         self.path = Progress.path(record.id)
         self.progress = Progress(step=step, steps=record.spec["train"]["steps"], log=self.log)
+        on_cpu = record.environment["device"] == hardware.processor_name()
+        self.progress.idle_gpu = on_cpu and "SLURM_JOB_GPUS" in os.environ
         self.first: tuple[int, float] | None = None
         self._write()
 

@@ -17,10 +17,10 @@ from fsbench.settings.run import OneOrMore
 from fsbench.spec import parse
 
 Line = Annotated[str, Field(pattern=r"^[^\r\n]+$", coerce_numbers_to_str=True)]  # of the job script
-Option = Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")]
+Option = Annotated[str, Field(pattern=r"^[a-z][a-z-]*$")]
 
 _MINUTES = {"d": 24 * 60, "h": 60, "m": 1}
-_OURS = {"array", "job-name", "output", "error", "signal", "time", "no-requeue", "nodes", "ntasks"}
+_OURS = {"array", "job-name", "output", "error", "signal", "time", "cpus-per-task", "nodes", "ntasks"}
 
 
 class Resources(Settings):
@@ -64,7 +64,7 @@ class Resources(Settings):
     @field_validator("sbatch")
     @classmethod
     def _check_sbatch(cls, options: dict[str, Any]) -> dict[str, Any]:
-        if ours := _OURS & {option.replace("_", "-") for option in options}:
+        if ours := _OURS & options.keys():
             raise ValueError(f"fsbench sets {min(ours)} itself")
         return options
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from fsbench.data.prepare import find
 from fsbench.errors import UserError, unknown
 from fsbench.files import digest, slug
 from fsbench.launch.grid import MOST_RUNS, combinations, parse_axes, spell_value
-from fsbench.overrides import ALIASES, merge, nest
+from fsbench.overrides import ALIASES, flatten, merge, nest
 from fsbench.planning import plan
 from fsbench.settings.base import Settings
 from fsbench.spec import Job, Spec, parse
@@ -71,18 +71,24 @@ class Sweep(Settings):
             index = index * len(values) + values.index(params[key])
         return _with(self.jobs[index], {key: params[key] for key in self.ranges})
 
+    @cached_property
+    def _choices_by_run(self) -> dict[str, Params]:
+        return {job.spec.id: cell for cell, job in zip(combinations(self.choices), self.jobs, strict=True)}
+
     def params_of(self, spec: Mapping[str, Any], run_id: str) -> Params | None:
         """The parameters that give this run, if it lies in the space."""
-        values = {key: _setting(spec, key) for key in self.ranges}
-        if spec.get("fingerprint") != self.jobs[0].spec.fingerprint or not all(
+        values, base = {key: _setting(spec, key) for key in self.ranges}, self.jobs[0].spec
+        if (spec.get("method"), spec.get("plugins")) != (base.method, base.plugins) or not all(
             isinstance(values[key], int | float) and each.low <= values[key] <= each.high
             for key, each in self.ranges.items()
         ):
             return None
-        for choice, job in zip(combinations(self.choices), self.jobs, strict=True):
-            if job.spec.method == spec["method"] and _with(job, values).spec.id == run_id:
-                return values | choice
-        return None
+        try:
+            lowest = parse(Spec, merge(spec, nest({key: each.low for key, each in self.ranges.items()})))
+        except UserError:  # another version's settings
+            return None
+        choice = self._choices_by_run.get(lowest.id)
+        return None if choice is None or self.job(values | choice).spec.id != run_id else values | choice
 
 
 def _with(job: Job, values: Params) -> Job:
@@ -92,8 +98,7 @@ def _with(job: Job, values: Params) -> Job:
 
 
 def _setting(spec: Mapping[str, Any], key: str) -> Any:
-    path = ALIASES.get(key, key).split(".")
-    return reduce(lambda part, name: part.get(name) if isinstance(part, dict) else None, path, spec)  # type: ignore
+    return flatten(spec).get(ALIASES.get(key, key))
 
 
 def parse_params(texts: Sequence[str]) -> dict[str, list[Any] | Range | None]:

@@ -68,32 +68,51 @@ def submit(works: Sequence[Work], resources: Resources) -> Submission:
             )
     except submitit.core.utils.FailedJobError as error:
         shutil.rmtree(submission.folder)
-        raise UserError(
-            f"SLURM refused the jobs, and none is queued:\n{str(error).strip()}\nThey asked for {resources}. "
-            "Change that with flags such as --partition, or in the cluster profile."
-        ) from None
+        raise _refusal(str(error), resources) from None
     submission.job_ids = tuple(job.job_id for job in jobs)
     submission.save()
     return submission
 
 
+def _refusal(message: str, resources: Resources) -> UserError:
+    return UserError(
+        f"SLURM refuses the jobs, and none is queued:\n{message.strip()}\nThey ask for {resources}. "
+        "Change that with flags such as --partition, or in the cluster profile."
+    )
+
+
+def check_accepted(resources: Resources) -> None:
+    """Ask whether SLURM would take such a job."""
+    flags = [
+        f"--{name}" if value is True else f"--{name}={value}" for name, value in _options(resources).items()
+    ]
+    try:
+        _call("sbatch", "--test-only", "--wrap=true", *flags)
+    except UserError as error:
+        raise _refusal(str(error), resources) from None
+
+
+def _options(resources: Resources) -> dict[str, Any]:
+    options = resources.model_dump(include={"partition", "account", "qos", "constraint", "time"}) | {
+        "cpus-per-task": resources.cpus,
+        "mem": resources.memory != "default" and resources.memory,
+        "gres": resources.has_gpu and f"gpu:{resources.gpus}",
+        "requeue": True,
+    }
+    return {name: value for name, value in (options | resources.sbatch).items() if value}
+
+
 def _parameters(submission: Submission, resources: Resources) -> dict[str, Any]:
     variables = submission.environment(threads=resources.cpus)
-    # The code goes first on the path that the user's lines leave.
-    code = shlex.quote(variables.pop("PYTHONPATH").split(os.pathsep)[0])
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    own = {"requeue": True} | ({"gres": f"gpu:{resources.gpus}"} if resources.has_gpu else {})
-    return resources.model_dump(include={"partition", "account", "qos", "constraint", "time"}) | {
+    code = f"export PYTHONPATH={shlex.quote(str(submission.code_folder))}${{PYTHONPATH:+:$PYTHONPATH}}"
+    return {
         "job_name": PREFIX + submission.name,
-        "cpus_per_task": resources.cpus,
-        "mem": None if resources.memory == "default" else resources.memory,
         "array_parallelism": resources.jobs,
         "wckey": None,  # a cluster that enforces them knows no "submitit"
         "stderr_to_stdout": True,
-        "additional_parameters": {
-            option: value for option, value in (own | resources.sbatch).items() if value is not False
-        },
-        "setup": [*resources.setup, *exports, f"export PYTHONPATH={code}${{PYTHONPATH:+:$PYTHONPATH}}"],
+        "additional_parameters": _options(resources),
+        "setup": [*resources.setup, *exports, code],
         # Since SLURM 22.05 srun does not inherit the job's CPUs.
         "srun_args": [f"--cpus-per-task={resources.cpus}", "--ntasks=1", "--export=ALL"],
         "teardown": [_REQUEUE],
@@ -124,9 +143,8 @@ def cancel(job_ids: Iterable[str]) -> None:
 def _call(*command: str) -> list[str]:
     check_present()
     # Defaults such as SQUEUE_PARTITION or SCANCEL_INTERACTIVE would hide jobs or wait for an answer.
-    plain = {
-        name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))
-    }
+    defaults = "SQUEUE_", "SCANCEL_", "SBATCH_"
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
     result = subprocess.run(command, env=plain, capture_output=True, text=True)
     if result.returncode:
         raise UserError(f"{command[0]} failed: {result.stderr.strip()}")

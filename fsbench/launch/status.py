@@ -25,7 +25,7 @@ class Row:
     steps: int | None = None
     seconds_left: int | None = None
     validation: float | None = None
-    cause: str = ""  # of a failure, or of a wait
+    cause: str = ""  # of a failure, a wait or slowness
     log: Path | None = None
     changed: float = 0.0
 
@@ -108,6 +108,7 @@ def _of_job(submission: Submission, index: int, queued: slurm.Queued | None, lau
     )
     if attempt.run and state != "finished":
         _add_progress(row, Progress.read(Progress.path(attempt.run)))
+        row.label += f", at {attempt.run}" * (attempt.run != entry.id)  # a trial, or a first stage
     return row
 
 
@@ -128,7 +129,8 @@ def _was_cancelled(log: Path) -> bool:
 def _add_progress(row: Row, progress: Progress) -> None:
     if progress.steps:
         row.step, row.steps, row.validation = progress.step, progress.steps, progress.validation
-        row.seconds_left = progress.seconds_left if row.state == "running" else None
+    if row.state == "running":
+        row.seconds_left, row.cause = progress.seconds_left, "its GPU is unused" * progress.idle_gpu
 
 
 def _of_record(record: Record, changed: float) -> Row:
@@ -170,9 +172,8 @@ def overview() -> tuple[list[Row], list[str]]:
         for job in jobs
         if job.id in last and (job.active or (job.submission is last[job.id] and job.state != "finished"))
     ]
-    return sorted(
-        [*rows.values(), *workers], key=lambda row: (STATES.index(row.state), row.changed)
-    ), problems
+    every = [*rows.values(), *workers]
+    return sorted(every, key=lambda row: (STATES.index(row.state), row.changed)), problems
 
 
 def _says_more(job: JobRow, known: Row | None) -> bool:

@@ -67,7 +67,7 @@ class Study:
         return study
 
     def _id(self, study: optuna.Study, run: str) -> int:
-        [number] = [trial.number for trial in study.trials if trial.user_attrs["run"] == run]
+        [number] = [each.number for each in study.get_trials(deepcopy=False) if each.user_attrs["run"] == run]
         study_id = self.storage.get_study_id_from_name(study.study_name)
         return self.storage.get_trial_id_from_study_id_trial_number(study_id, number)
 
@@ -97,14 +97,14 @@ class Study:
         with self._open() as study:
             trials = study.trials
             revised = [self._revise(trial) for trial in trials]
-            notes = {"trials": self.sweep.trials} | study.user_attrs | ({"trials": budget} if budget else {})
+            budget = budget or self._budget(study)
             if any(
                 old.state.is_finished() and new is not old for old, new in zip(trials, revised, strict=True)
             ):
                 optuna.delete_study(study_name=self.sweep.id, storage=self.storage)  # Optuna reopens no trial
                 study = self._load()
                 study.add_trials(revised)
-            study.set_user_attr("trials", notes["trials"])
+            study.set_user_attr("trials", budget)
             known = {trial.user_attrs["run"] for trial in trials}
             for record in records.read_all(reference=False)[0]:
                 if record.kind == "run" and record.id not in known and (trial := self._recover(record)):

@@ -51,6 +51,11 @@ class Submission(Note):
         return self.folder.name
 
     @property
+    def code_folder(self) -> Path:
+        """It goes first on a job's PYTHONPATH."""
+        return jobs_root() / "code" / self.code
+
+    @property
     def launcher_lock(self) -> FileLock:
         """Held while a local submission runs."""
         return FileLock(self.folder / "launcher.lock")
@@ -76,10 +81,8 @@ class Submission(Note):
         return self.folder / f"{index}.log"
 
     def environment(self, threads: int) -> dict[str, str]:
-        """The variables that bind a job to the frozen code and to this command's folders."""
-        inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+        """The variables that bind a job to this command's folders."""
         return {
-            "PYTHONPATH": os.pathsep.join([str(jobs_root() / "code" / self.code), *inherited]),
             "FSBENCH_DATA": str(data_root()),
             "FSBENCH_RESULTS": str(results_root()),
             "HF_HUB_OFFLINE": "1",  # planning has fetched the weights, and a node may have no network

@@ -1,5 +1,6 @@
 """The process that runs one job of a submission, on a SLURM node or on this machine."""
 
+import signal
 import sys
 import time
 import traceback
@@ -47,6 +48,7 @@ class Log(Observer):
 def work(folder: str, index: int, patience: int = 0) -> None:
     """Do the job, and note how it ended. `patience`: the seconds allowed for a checkpoint on a signal."""
     submission, interrupts = submissions.read(Path(folder)), Interrupts(patience)
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)  # submitit would log each
     try:
         with interrupts.listening():
             observer = Together(Log(submission, index), Tracker(submission.log(index)), interrupts)
