@@ -7,19 +7,15 @@ from typing import Any
 
 from fsbench import catalog
 from fsbench.records import Record
-from fsbench.reporting.facts import (
-    PROTOCOL,
-    TEST,
-    Facts,
+from fsbench.reporting.departures import (
     backbone_departures,
     departures,
     head_departures,
     heads,
     protocol_departures,
-    text,
-    under,
     usual,
 )
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text, under
 from fsbench.reporting.grouping import grouped, unique
 from fsbench.reporting.labels import order
 from fsbench.reporting.results import Library, Measurement, Result, model_facts

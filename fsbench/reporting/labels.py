@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any
 
 from fsbench import catalog
-from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text, usual
+from fsbench.reporting.departures import usual
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, text
 from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import METRICS, Result
 

@@ -12,7 +12,7 @@ import jinja2
 from fsbench import __version__
 from fsbench.errors import UserError
 from fsbench.overrides import flatten
-from fsbench.paths import results_root
+from fsbench.paths import data_root, results_root
 from fsbench.records import Record
 from fsbench.reporting import papers, pivot, plots
 from fsbench.reporting.definitions import definitions
@@ -43,7 +43,10 @@ class Picture:
 def _picture(kind: str, request: plots.Request) -> Iterator[Picture]:
     try:
         figure = plots.draw(kind, request)
-    except UserError:  # these runs have nothing to show in that figure
+    except style.NothingToDrawError:
+        return
+    except UserError as error:
+        yield Picture(f"{_CAPTIONS[kind]}: not drawn. {_without_paths(str(error))}", "")
         return
     with style.look(), io.BytesIO() as content:
         figure.savefig(content, format="png", dpi=160)
@@ -58,7 +61,7 @@ def _pictures(library: Library, results: list[Result], with_weights: bool) -> It
         drawn = [result for same in few for result in same]
     else:
         drawn = results
-    for kind in "forest", "curves", "beta", "view-curves":
+    for kind in ["forest"] * ("pn" in methods) + ["curves", "beta", "view-curves"]:
         yield from _picture(kind, plots.Request(_only(library, results if kind == "beta" else drawn)))
     trained = [one for one in plain if one.seeds[0].record.kind == "run" and one.facts["steps"]]
     if with_weights and (runs := sorted({one.seeds[0].model for one in trained})[:12]):
@@ -66,6 +69,11 @@ def _pictures(library: Library, results: list[Result], with_weights: bool) -> It
         for run in runs:
             for picture in _picture("views", plots.Request(library, [run])):
                 yield replace(picture, caption=f"{picture.caption}: {run}")
+
+
+def _without_paths(message: str) -> str:
+    """A report is passed around, so it names no folder of its author's."""
+    return message.replace(f"{results_root()}/", "").replace(str(data_root()), "FSBENCH_DATA")
 
 
 def _only(library: Library, results: list[Result]) -> Library:
@@ -113,6 +121,6 @@ def render(library: Library, where: Mapping[str, Any] | None = None, with_weight
         papers=[table.printed() for table in quoted],
         pictures=pictures,
         records=[(record, _facts(record)) for record in listed],
-        damaged=[problem.replace(f"{results_root()}/", "") for problem in library.problems],
+        damaged=[_without_paths(problem) for problem in library.problems],
         missing=MISSING,
     )

@@ -8,7 +8,7 @@ from fsbench import catalog
 from fsbench.overrides import ALIASES
 from fsbench.reporting import cells, commands, labels
 from fsbench.reporting.definitions import Cell, Column, Definition, Row, definition
-from fsbench.reporting.facts import protocol_departures
+from fsbench.reporting.departures import protocol_departures
 from fsbench.reporting.grouping import grouped, unique
 from fsbench.reporting.labels import describe, phrase
 from fsbench.reporting.layout import Entry, Line, Table

@@ -12,17 +12,8 @@ from fsbench.errors import UserError
 from fsbench.files import digest
 from fsbench.paths import results_root
 from fsbench.records import Record, Score
-from fsbench.reporting.facts import (
-    PROTOCOL,
-    TEST,
-    Facts,
-    departures,
-    head_of,
-    key_of,
-    settings_of,
-    text,
-    under,
-)
+from fsbench.reporting.departures import departures
+from fsbench.reporting.facts import PROTOCOL, TEST, Facts, head_of, key_of, settings_of, text, under
 from fsbench.reporting.grouping import grouped
 
 METRICS = {f"recall@{k}": f"R@{k}" for k in (1, 2, 4, 8)} | {"nmi": "NMI", "map": "mAP"}

@@ -10,7 +10,8 @@ from fsbench import catalog, records
 from fsbench.errors import UserError
 from fsbench.overrides import parse_value
 from fsbench.reporting import labels
-from fsbench.reporting.facts import heads, text, under
+from fsbench.reporting.departures import heads
+from fsbench.reporting.facts import text, under
 from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Library, Result, library_of, method_name, nearest_to_recipe
 

@@ -119,6 +119,6 @@ def test_the_report_stands_alone_and_keeps_names_as_text(make, cli, results):
     links = [values[key] for _, values in tags for key in ("src", "href") if key in values]
     assert all(re.match("data:|#", link) for link in links)
     assert sum(tag == "img" for tag, _ in tags) == 3
-    for wanted in name, run.id, "45.00", "55.85", "Some CPU", "optimizer.lr", "is damaged":
+    for wanted in name, run.id, "45.00", "55.85", "Some CPU", "optimizer.lr", "is damaged", "not drawn":
         assert wanted in "".join(words)
     assert str(results) not in page

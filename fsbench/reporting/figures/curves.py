@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fsbench.errors import UserError
 from fsbench.records import CURVES
 from fsbench.reporting import labels
 from fsbench.reporting.facts import under
@@ -63,18 +62,16 @@ def _smoothed(values: Sequence[float | None]) -> list[float]:
 
 
 def _figure(titles: list[str], columns: int) -> tuple[Figure, list[Any]]:
-    figure = Figure((6.8, 2.4 * len(titles) + 0.4), layout="constrained")
-    rows = []
-    for part, title in zip(figure.subfigures(len(titles), squeeze=False)[:, 0], titles, strict=True):
+    figure, parts = style.stacked([2.4] * len(titles))
+    for part, title in zip(parts, titles, strict=True):
         part.suptitle(style.wrapped(title, 100))
-        rows.append(part.subplots(1, columns))
-    return figure, rows
+    return figure, [part.subplots(1, columns) for part in parts]
 
 
 def errors(results: Sequence[Result]) -> Figure:
     trained = _trained(results, lambda curves: "accuracy" in curves["train"] or curves["validation"]["step"])
     if not trained:
-        raise UserError("None of these runs has a training or a validation accuracy to draw.")
+        raise style.NothingToDrawError("None of these runs has a training or a validation accuracy to draw.")
     rows = _rows(trained)
     strokes = style.strokes(name for _, named in rows for name in named)
     figure, panels = _figure([title for title, _ in rows], 2)
@@ -98,7 +95,9 @@ def errors(results: Sequence[Result]) -> Figure:
 def view_boxes(results: Sequence[Result]) -> Figure:
     learned = [one for one in results if any(under("terms", key) and ".views." in key for key in one.facts)]
     if not (trained := _trained(learned, lambda curves: "view1.scale" in curves["train"])):
-        raise UserError("None of these runs has learned views. Train one with `fsbench run --method vlcl`.")
+        raise style.NothingToDrawError(
+            "None of these runs has learned views. Train one with `fsbench run --method vlcl`."
+        )
     rows = _rows(trained)
     strokes = style.strokes(name for _, named in rows for name in named)
     figure, panels = _figure([title for title, _ in rows], len(_VIEW_PANELS))

@@ -1,5 +1,6 @@
 """What a setting or a method does to accuracy."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fsbench.errors import UserError
 from fsbench.reporting import cells, labels
 from fsbench.reporting.comparison import Comparison, comparisons
 from fsbench.reporting.facts import TEST, text
@@ -16,6 +16,7 @@ from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Result
 
 _MOST_TICKS = 8
+_Points = list[tuple[Any, ...]]  # the setting, the accuracy and its interval
 
 
 def _but_for(result: Result, *keys: str) -> frozenset[object]:
@@ -40,36 +41,40 @@ def against_setting(results: Sequence[Result], key: str, interval: str = "episod
     numeric = [one for one in _headline(results) if type(one.facts.get(key)) in (int, float)]
     series = [same for same in grouped(numeric, lambda one: _but_for(one, key)).values() if same[1:]]
     if not series:
-        raise UserError(f"No two runs differ in {key} alone. Make some with `fsbench sweep --param {key}`.")
-    sheets = sorted(grouped(series, lambda line: (_sheet(line[0]), line[0].facts["preset"])).items())
-    figure = Figure((6.8, 2.4 * len(sheets) + 0.4), layout="constrained")
-    strokes: dict[str, dict[str, Any]] = {}
-    for part, (_, lines) in zip(figure.subfigures(len(sheets), squeeze=False)[:, 0], sheets, strict=True):
-        common, names = labels.names([line[0] for line in lines], ignoring=[key])
-        strokes = style.strokes([*strokes, *names])
-        part.suptitle(style.wrapped(f"{lines[0][0].facts['dataset']}: {common}; bars are 95% intervals", 100))
-        tests = grouped(
-            sorted(zip(lines, names, strict=True), key=lambda pair: _test_order(pair[0][0])),
-            lambda pair: pair[0][0].test,
+        raise style.NothingToDrawError(
+            f"No two runs differ in {key} alone. Make some with `fsbench sweep --param {key}`."
         )
-        first = next(iter(tests.values()))
-        validated = [(line, name) for line, name in first if all(map(_validation, line))]
-        row = list(part.subplots(1, len(tests) + bool(validated), squeeze=False)[0])
-        ticks = sorted({result.facts[key] for line in lines for result in line})
-        for axes in row:
-            _setting_axis(axes, key, ticks)
+    sheets = sorted(grouped(series, lambda line: (_sheet(line[0]), line[0].facts["preset"])).items())
+    figure, parts = style.stacked([2.4] * len(sheets))
+    seen: list[str] = []
+    for part, (_, lines) in zip(parts, sheets, strict=True):
+        lines.sort(key=lambda line: _test_order(line[0]))
+        common, names = labels.names([line[0] for line in lines], ignoring=[key])
+        seen += names
+        part.suptitle(style.wrapped(f"{lines[0][0].facts['dataset']}: {common}; bars are 95% intervals", 100))
+        panels = _panels(lines, names, key, interval)
+        row = part.subplots(1, len(panels), squeeze=False)[0]
         row[0].set_ylabel("Accuracy (%)")
-        if validated:
-            (axes := row.pop(0)).set_title("Validation, at the shots of training")
-            for line, name in validated:
-                _line(axes, [(one.facts[key], *_validation(one)) for one in line], name, strokes[name])
-        for axes, same in zip(row, tests.values(), strict=True):
-            axes.set_title(f"{same[0][0][0].facts['split'].capitalize()}, {labels.test_name(same[0][0][0])}")
-            for line, name in same:
-                points = [(one.facts[key], *cells.value_and_ci95(one, interval)) for one in line]
-                _line(axes, points, name, strokes[name])
+        for axes, (title, named) in zip(row, panels.items(), strict=True):
+            axes.set_title(title)
+            _setting_axis(axes, key, sorted({result.facts[key] for line in lines for result in line}))
+            for name, points in named.items():
+                _line(axes, points, name, style.strokes(seen)[name])
     style.legend(figure)
     return figure
+
+
+def _panels(
+    lines: list[list[Result]], names: list[str], key: str, interval: str
+) -> dict[str, dict[str, _Points]]:
+    """By the title of a panel, then by the name of a line."""
+    validation, tests = {}, defaultdict[str, dict[str, _Points]](dict)
+    for line, name in zip(lines, names, strict=True):
+        title = f"{line[0].facts['split'].capitalize()}, {labels.test_name(line[0])}"
+        tests[title][name] = [(one.facts[key], *cells.value_and_ci95(one, interval)) for one in line]
+        if all(map(_validation, line)):
+            validation[name] = [(one.facts[key], *_validation(one)) for one in line]
+    return ({"Validation, at the shots of training": validation} if validation else {}) | tests
 
 
 def _validation(result: Result) -> tuple[float, ...]:
@@ -91,7 +96,7 @@ def _setting_axis(axes: Axes, key: str, ticks: list[float]) -> None:
     axes.grid(True)
 
 
-def _line(axes: Axes, points: Sequence[tuple[Any, ...]], name: str, stroke: dict[str, Any]) -> None:
+def _line(axes: Axes, points: _Points, name: str, stroke: dict[str, Any]) -> None:
     x, y, ci95 = np.array(sorted(points), dtype=float).T
     axes.plot(x, y, marker="o", gid=name, **stroke)
     axes.errorbar(x, y, ci95, fmt="none", capsize=2, color=stroke["color"], linewidth=0.9)
@@ -101,12 +106,12 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
     """Each result less the baseline of its test and preset."""
     others = [one for one in _headline(results) if all(one.facts != baseline.facts for baseline in baselines)]
     if not (pairs := comparisons(others, baselines)):
-        raise UserError("No other run was tested on the baseline's episodes. Name it with --against.")
+        raise style.NothingToDrawError(
+            "No other run was tested on the baseline's episodes. Name it with --against."
+        )
     sheets = list(grouped(pairs, lambda pair: (_sheet(pair.second), pair.second.facts["preset"])).values())
     counts = [len({_but_for(pair.first, "shots", "metric") for pair in sheet}) for sheet in sheets]
-    heights = [0.95 + 0.26 * count for count in counts]
-    figure = Figure((6.8, sum(heights) + 0.3), layout="constrained")
-    parts = figure.subfigures(len(sheets), squeeze=False, height_ratios=heights)[:, 0]
+    figure, parts = style.stacked([0.95 + 0.26 * count for count in counts])
     for part, sheet in zip(parts, sheets, strict=True):
         common, (baseline, *names) = labels.names([sheet[0].second, *(pair.first for pair in sheet)])
         name_of = dict(zip(sheet, names, strict=True))

@@ -1,15 +1,14 @@
 """One look for every figure, at the size that a paper prints it."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from fsbench.errors import UserError
 from fsbench.files import replacing
@@ -37,14 +36,24 @@ _RC: dict[Any, Any] = {
 }
 
 
+class NothingToDrawError(UserError):
+    """The runs are sound, but have nothing that this figure shows."""
+
+
 def look() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_RC)
 
 
-def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
+def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """`width` and `height` are of the whole figure, in inches."""
     figure = Figure((width, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def stacked(heights: Sequence[float]) -> tuple[Figure, list[SubFigure]]:
+    """A figure as wide as a page, in parts of these heights."""
+    figure = Figure((6.8, sum(heights) + 0.4), layout="constrained")
+    return figure, list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
 
 
 def strokes(names: Iterable[str]) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,6 @@ from fsbench import records, tensors
 from fsbench.data import store
 from fsbench.data.augment import crop
 from fsbench.data.batches import Images
-from fsbench.errors import UserError
 from fsbench.objectives.transformer import SpatialTransformer
 from fsbench.records import Record
 from fsbench.reporting.figures import style
@@ -22,7 +21,7 @@ def learned_views(run: Record, count: int = 8) -> Figure:
     spec = parse(Spec, run.spec)
     settings = getattr(spec.terms.get("contrastive"), "views", None)
     if not (settings and spec.train.steps):
-        raise UserError(f"{run.id} has no learned views. Name a trained run of vlcl.")
+        raise style.NothingToDrawError(f"{run.id} has no learned views. Name a trained run of vlcl.")
     weights, _ = tensors.read(run.folder / records.ARTIFACTS)
     stored = store.load(spec.dataset, spec.fingerprint).split("train", spec.store_size).images
     rows = np.unique(np.linspace(0, len(stored) - 1, count).round().astype(int))
