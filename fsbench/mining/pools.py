@@ -73,7 +73,10 @@ def unit_rows(features: Any) -> Tensor:
         )
     if not (finite := features.isfinite().all(1)).all():
         raise UserError(f"Row {int(finite.int().argmin())} of the features holds NaN or infinity.")
-    return F.normalize(features if features.dtype == torch.float64 else features.float())
+    features = features if features.dtype == torch.float64 else features.float()
+    largest = features.norm(torch.inf, dim=1, keepdim=True).clamp(min=torch.finfo(features.dtype).tiny)
+    features = features / largest  # or the squares of extreme values would overflow or vanish
+    return F.normalize(features, out=features)
 
 
 def _best_others(scores: Tensor, anchors: Tensor, k: int) -> tuple[Tensor, Tensor]:

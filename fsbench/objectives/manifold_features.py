@@ -69,7 +69,8 @@ class TrainingFeatures:
     def descriptors(self) -> Tensor:
         """What is mined."""
         total = F.normalize(torch.stack([self._describe(*source) for source in self._sources()]).sum(0))
-        mean, axes = principal_axes(total, power=self.settings.whitening)
+        # Whitened on as many axes as there are images, all images would be equally far apart.
+        mean, axes = principal_axes(total, max(2, len(total) // 4), self.settings.whitening)
         return F.normalize((total - mean) @ axes)
 
     def _sources(self) -> Iterator[tuple[Encoder, int]]:

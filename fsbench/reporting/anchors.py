@@ -28,7 +28,8 @@ def figure(run: Record, anchors: int = 4) -> Figure:
     split = store.load(run.dataset.name, run.dataset.fingerprint).split("train", run.spec["store_size"])
 
     table = np.concatenate(list(shown.values()), axis=1)
-    drawing, grid = style.panels(*table.shape, 0.78 * table.shape[1], 0.78 * len(table) + 0.45)
+    lines, columns = table.shape
+    drawing, grid = style.panels(lines, columns, 0.78 * columns, 0.78 * lines + 0.45)
     for (line, column), row in np.ndenumerate(table):
         axes = grid[line, column]
         axes.set(xticks=[], yticks=[], frame_on=column > 0 and row != EMPTY)
