@@ -14,7 +14,7 @@ from fsbench.settings.base import BackboneSettings, HeadSettings
 from fsbench.training import checkpoint
 from fsbench.training.trainer import Trainer
 
-METHODS = list(catalog.recipes())
+METHODS = [name for name, it in catalog.recipes().items() if it.settings.get("train", {}).get("steps") != 0]
 HEADS = catalog.components(HeadSettings)
 BACKBONES = [*(catalog.components(BackboneSettings).keys() - {"timm"}), "resnet10t"]
 
