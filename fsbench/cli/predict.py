@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ import typer
 from fsbench.cli.evaluate import Backbone, ImageSize
 from fsbench.cli.options import Assignments, Plugins, given
 from fsbench.errors import UserError, unknown
-from fsbench.reporting.layout import printable
+from fsbench.reporting.layout import printable, spreadsheet_text
 
 if TYPE_CHECKING:
     from fsbench.classifier import Prediction
@@ -47,7 +48,7 @@ def predict(
     if (style := "json" if as_json else style) not in ("text", "csv", "json"):
         raise unknown("format", style, ("text", "csv", "json"))
     run, images = (None, arguments) if backbone else (arguments[0], arguments[1:])
-    if not images or (run and _is_images(Path(run))):
+    if not images or (run and _is_images(run)):
         raise UserError(
             "Name a run or a --backbone, then the images: fsbench predict RUN --support DIR IMAGES"
         )
@@ -78,10 +79,13 @@ def predict(
         raise UserError(f"{unread:,} of {len(files):,} images could not be read, and have no answer.")
 
 
-def _is_images(path: Path) -> bool:
-    from fsbench.records import RECORD
+def _is_images(word: str) -> bool:
+    from fsbench import records
 
-    return path.exists() and path.name != RECORD and not (path / RECORD).exists()
+    with suppress(UserError):
+        records.find(word)
+        return False
+    return Path(word).exists()
 
 
 def _tell(text: str) -> None:
@@ -103,9 +107,7 @@ def _write_csv(predictions: Iterable["Prediction"]) -> None:
 
 
 def _cell(text: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    cell = str(text).encode(errors="backslashreplace").decode()
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return spreadsheet_text(str(text).encode(errors="backslashreplace").decode())
 
 
 def _write_json(predictions: Iterable["Prediction"]) -> None:
