@@ -46,6 +46,8 @@ def phrase(key: str, value: Any) -> str:
         return METRICS.get(value, value)
     if key in ("steps", "episodes") and value is not None:
         return f"{value:,} {key}" if value else "untrained"
+    if key == "preset" and value not in catalog.PRESETS:
+        return f"{value} backbones"
     if key == "excluded":
         return f"{len(value)} seen classes left out" if value else "all classes"
     if key.endswith("fingerprint") and value:
@@ -86,8 +88,11 @@ def _state(results: Sequence[Result], keys: Iterable[str], own: Labels) -> Facts
     """The value of each key that most results have. The others name their own."""
     common = {}
     for key in keys:
-        value, count = Counter(result.facts.get(key) for result in results).most_common(1)[0]
-        if 2 * count > len(results):
+        values = [result.facts.get(key) for result in results]
+        if key == "steps" and any(values):  # "untrained" is always said of the row itself
+            values = list(filter(None, values))
+        value, count = Counter(values).most_common(1)[0]
+        if 2 * count > len(values):
             common[key] = value
         for result in results:
             own[result].pop(key, None)
@@ -187,7 +192,7 @@ def names(results: Sequence[Result], ignoring: Sequence[str] = ()) -> tuple[str,
         own[result]["method"] = result.facts["method"]
         if len(presets) > 1 and result.facts["trained_on"]:
             own[result]["preset"] = result.facts["preset"]
-    return describe(common), [describe(own[result]) + result.marks for result in results]
+    return caption([common], [own]), [describe(own[result]) + result.marks for result in results]
 
 
 def test_name(result: Result) -> str:

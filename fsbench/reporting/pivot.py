@@ -27,7 +27,9 @@ def tables(
     """One table for each dataset, preset and protocol that is not among the rows and columns."""
     if not library.measurements:
         return []
-    rows, columns = ([key_of(name, library.keys - {"run"}) for name in axis] for axis in (rows, columns))
+    rows, columns = (
+        [key_of(name, library.keys - {"run", "task"}) for name in axis] for axis in (rows, columns)
+    )
     if repeated := [key for key in rows + columns if (rows + columns).count(key) > 1]:
         raise UserError(f"{repeated[0]} is named twice. Give it to --rows or to --columns, once.")
     rows = rows or ["method"] * ("method" not in columns)
@@ -136,13 +138,7 @@ def _title(fixed: Facts, test: Facts) -> str:
     task = " ".join(phrase(key, value) for key in ("ways", "shots") if (value := (fixed | test).get(key)))
     title = "Retrieval" if fixed["task"] == "retrieval" else f"{task} accuracy" if task else "Accuracy"
     title += " (%)" + (f" on {fixed['dataset']}" if "dataset" in fixed else "")
-    return ", ".join(
-        [title, *(phrase(key, fixed[key]) for key in ("fingerprint", "preset") if _says(fixed, key))]
-    )
-
-
-def _says(fixed: Facts, key: str) -> bool:
-    return key in fixed and fixed[key] not in ("frozen", "external")
+    return ", ".join([title, *(phrase(key, fixed[key]) for key in ("fingerprint", "preset") if key in fixed)])
 
 
 def _row_name(key: str, value: Any) -> str:

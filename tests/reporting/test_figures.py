@@ -56,6 +56,12 @@ def test_the_forest_shows_both_intervals_of_the_paired_difference(make):
     assert drawn["95% interval over episodes"] == [[7.5, 0], [7.5, 0]]
 
 
+def test_an_untrained_run_is_never_named_as_the_method_itself(make):
+    make("pn", 40)
+    make("pn", 25, {"steps": 0})
+    assert [label.get_text() for label in draw("forest").axes[0].get_yticklabels()] == ["PN, untrained"]
+
+
 def test_views_and_tsne_come_from_the_runs_weights(tiny_job, cli, results):
     run = runner.execute(tiny_job("vlcl"))
     figure = draw("views", run.id, count=2)

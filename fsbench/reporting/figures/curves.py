@@ -1,6 +1,6 @@
 """What happened during training: the errors (Luo et al. 2021, Fig. 4), and the learned views' boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,12 @@ def _figure(titles: list[str], columns: int) -> tuple[Figure, list[Any]]:
     return figure, [part.subplots(1, columns) for part in parts]
 
 
+def _ways(results: Iterable[Result], part: str) -> str:
+    """Training is often wider than validation, and its error then higher."""
+    counts = sorted({result.facts[f"{part}.ways"] for result in results})
+    return f", {' or '.join(map(str, counts))}-way"
+
+
 def errors(results: Sequence[Result]) -> Figure:
     trained = _trained(results, lambda curves: "accuracy" in curves["train"] or curves["validation"]["step"])
     if not trained:
@@ -76,8 +82,8 @@ def errors(results: Sequence[Result]) -> Figure:
     strokes = style.strokes(name for _, named in rows for name in named)
     figure, panels = _figure([title for title, _ in rows], 2)
     for (left, right), (_, named) in zip(panels, rows, strict=True):
-        left.set_ylabel("Error on training episodes (%)")
-        right.set_ylabel("Error on validation classes (%)")
+        left.set(ylabel="Error (%)", title=f"Training episodes{_ways(named.values(), 'train')}")
+        right.set(title=f"Validation classes{_ways(named.values(), 'validation')}")
         for name, result in named.items():
             train, held_out = (
                 [curves[part] for curves in trained[result]] for part in ("train", "validation")

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,17 @@ from matplotlib.figure import Figure, SubFigure
 
 from fsbench.errors import UserError
 from fsbench.files import replacing
+from fsbench.reporting.grouping import unique
 from fsbench.reporting.layout import printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^Dv<>P"
 FORMATS = (".png", ".pdf", ".svg")
+_TALLEST = 40  # inches
+_TOO_MANY = (
+    "These runs are too many for one figure. Name some, or filter with --dataset, --method or --where."
+)
 _RC: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -52,16 +56,18 @@ def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure
 
 def stacked(heights: Sequence[float]) -> tuple[Figure, list[SubFigure]]:
     """A figure as wide as a page, in parts of these heights."""
+    if sum(heights) > _TALLEST:
+        raise UserError(_TOO_MANY)
     figure = Figure((6.8, sum(heights) + 0.4), layout="constrained")
     return figure, list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
 
 
 def strokes(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A colour and a dash for each name."""
-    kinds = cycle(product(("-", "--", ":"), COLOURS))
-    return {
-        name: dict(zip(("linestyle", "color"), next(kinds), strict=True)) for name in dict.fromkeys(names)
-    }
+    kinds = [{"linestyle": dash, "color": colour} for dash in ("-", "--", ":") for colour in COLOURS]
+    if len(names := unique(names)) > len(kinds):
+        raise UserError(_TOO_MANY)
+    return dict(zip(names, kinds, strict=False))
 
 
 def wrapped(text: str, width: int) -> str:
