@@ -11,7 +11,7 @@ from fsbench.backbones.base import Backbone, check_built_in
 from fsbench.backbones.batch_norm import BatchNorm
 from fsbench.backbones.convolution import Convolution
 from fsbench.backbones.patches import output_moments
-from fsbench.backbones.pooling import relu_pool
+from fsbench.backbones.pooling import pool_positives, relu_pool
 from fsbench.settings.backbones import Conv4Settings
 
 CHUNK = 2**21  # activations that stay in the CPU's cache from the convolution to the pooling
@@ -43,9 +43,8 @@ class ConvBlock(nn.Module):
         gain = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.conv.weight * gain[:, None, None, None], self.norm.bias - mean * gain
         images = max(1, CHUNK // (maps[0, 0].numel() * len(weight)))
-        return torch.cat(
-            [relu_pool(F.conv2d(chunk, weight, bias, padding=1)) for chunk in maps.split(images)]
-        )
+        pooled = [pool_positives(F.conv2d(chunk, weight, bias, padding=1)) for chunk in maps.split(images)]
+        return torch.cat(pooled).relu_()
 
 
 class Conv4(Backbone):

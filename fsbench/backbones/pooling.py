@@ -19,14 +19,19 @@ SMALL = 2**17  # activations; below this, the time goes into calls, and PyTorch'
 
 def relu_pool(maps: Tensor) -> Tensor:
     """`max_pool2d(relu(maps), 2)`."""
+    return F.relu(pool_positives(maps))
+
+
+def pool_positives(maps: Tensor) -> Tensor:
+    """The maximum of each window that has a positive value, and any value of one that has none."""
     if not eager() or not maps.is_cpu or maps.numel() < SMALL:
-        return F.relu(F.max_pool2d(maps, 2))
+        return F.max_pool2d(maps, 2)
     if maps.requires_grad:
-        return Choose.apply(maps, []).relu()
+        return Choose.apply(maps, [])
     bits = as_bits(maps)
     for axis in AXES:
         bits = torch.maximum(*pairs(bits, axis))
-    return as_maps(bits, maps.dtype).relu_()
+    return as_maps(bits, maps.dtype)
 
 
 def as_bits(maps: Tensor) -> Tensor:
