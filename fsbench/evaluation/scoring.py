@@ -77,6 +77,7 @@ def add_scores(record: Record, head: Head, features: Tensor, test: Test) -> None
         correct = run_episodes(head, features, sampler, **task)
         tasks = sampler.disjoint(ways, shots, queries, protocol.episodes)
         disjoint = count_correct(head, features, tasks) if len(tasks) > 1 and not protocol.imbalance else None
+        result: dict[str, Any] = task | summarise(correct, ways * queries)
         score = Score(
             dataset=data.name,
             fingerprint=data.fingerprint,
@@ -89,6 +90,6 @@ def add_scores(record: Record, head: Head, features: Tensor, test: Test) -> None
             episode_seed=protocol.episode_seed,
             episodes_id=test.episodes_id(shots),
             disjoint=None if disjoint is None else summarise(disjoint, ways * queries),  # type: ignore[arg-type]
-            **task | summarise(correct, ways * queries),
+            **result,
         )
         record.add_score(score, correct, disjoint)
