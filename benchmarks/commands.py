@@ -37,7 +37,7 @@ COMMANDS = [
     "plot views {run}",
     "report",
     "inspect demo",
-    "reproduce table4 --dataset demo --preset smoke --dry-run",
+    "reproduce all --skip-missing --dry-run",
     f"run --method pn {SMOKE}",  # finished already
     f"run --method pn {SMOKE} --seed {{seeds}} --dry-run",
     f"run --method pn {SMOKE} --steps {{steps}} --set lr=0.05",

@@ -58,7 +58,7 @@ def row(work: str, options: argparse.Namespace) -> list[str]:
         WORKS[work],
         f"{ours['seconds']:.3g} s",
         *(f"{peer['seconds']:.3g} s, {peer['seconds'] / ours['seconds']:.1f}×" for peer in (stock, tuned)),
-        f"{ours['peak'] / 1e9:.1f} : {stock['peak'] / 1e9:.1f}",
+        f"{ours['peak'] / 1e9:.2f} : {stock['peak'] / 1e9:.2f}",
         f"{ours['operations'] / ours['seconds'] / ours['rate']:.0%} of {ours['rate'] / 1e9:.0f} GFLOP/s",
     ]
 

@@ -17,6 +17,7 @@ from timing import (
     matmul_rate,
     peak_bytes,
     random_features,
+    read_ahead,
     report,
     seconds_each,
 )
@@ -85,13 +86,16 @@ def feature_episodes() -> Work:
 def image_episodes(images: str) -> Work:
     context = build_trainer("pn", images, CONV4_AT_84).context
     split, model = store.load(context.spec.dataset, context.spec.fingerprint).split("test", 84), context.model
+    read_ahead([split.images.filename])
     stored = Images(split.images, context.device)
     return lambda: test(model.head, embed(model.encoder, stored), split.labels, IMAGE_EPISODES)
 
 
 def pn_training(images: str) -> Work:
     episode = {"train.ways": 20, "train.tasks": 1, "train.augment": "standard", "head.metric": "euclidean"}
-    return steps_of(build_trainer("pn", images, CONV4_AT_84 | episode))
+    trainer = build_trainer("pn", images, CONV4_AT_84 | episode)
+    read_ahead([trainer.context.split.images.filename])
+    return steps_of(trainer)
 
 
 def vlcl_step(images: str, backbone: str) -> Work:

@@ -16,6 +16,7 @@ from timing import (
     VLCL_TASKS,
     WAYS,
     random_features,
+    read_ahead,
     report,
     seconds_each,
 )
@@ -42,7 +43,9 @@ def jpegs(folder: Path, training: bool) -> Dataset:
     with TemporaryDirectory() as scratch:
         specs = Path(scratch, "specs.json")
         specs.write_text(json.dumps({"class_names": roots, "class_roots": roots}))
-        return EasySet(specs, image_size=84, training=training)
+        dataset = EasySet(specs, image_size=84, training=training)
+    read_ahead(dataset.images)
+    return dataset
 
 
 def pn_training(images: Path) -> float:

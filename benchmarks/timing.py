@@ -4,7 +4,8 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import torch
 
@@ -30,6 +31,14 @@ def random_features() -> tuple[torch.Tensor, torch.Tensor]:
     """640-d vectors and their labels, as many as miniImageNet's test split has."""
     labels = torch.arange(20).repeat_interleave(600)
     return 0.2 * torch.randn(20, 640)[labels] + torch.randn(len(labels), 640), labels
+
+
+def read_ahead(files: Iterable[str]) -> None:
+    """Bring files into the page cache, where they are after a run's first epoch."""
+    for name in files:
+        with Path(name).open("rb") as file:
+            while file.read(2**20):
+                pass
 
 
 def peak_bytes() -> int:

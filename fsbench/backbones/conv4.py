@@ -26,23 +26,24 @@ class ConvBlock(nn.Module):
         self.norm = BatchNorm(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
-        activations = maps[:, 0].numel() * self.conv.out_channels
-        if not (eager() and maps.is_cpu) or activations < CHUNK:
-            return relu_pool(self.norm(self.conv(maps)))
-        if not self.training and not torch.is_grad_enabled():
-            return self.folded(maps, self.norm.running_mean, self.norm.running_var)
-        if self.training and self.conv.in_channels <= 3 and not maps.requires_grad:
-            with torch.autocast("cpu", enabled=False):
-                mean, variance = output_moments(maps, self.conv.weight)
-            self.norm.record(mean, variance, count=maps[:, 0].numel())
-            return self.folded(maps, mean, variance)
+        if eager() and maps.is_cpu:
+            # At any size, so that an image's rounding does not depend on how many come with it.
+            if not self.training and not torch.is_grad_enabled():
+                return self.folded(maps, self.norm.running_mean, self.norm.running_var)
+            pixels = maps[:, 0].numel()
+            fixed_images = self.conv.in_channels <= 3 and not maps.requires_grad
+            if self.training and fixed_images and pixels * self.conv.out_channels >= CHUNK:
+                with torch.autocast("cpu", enabled=False):
+                    mean, variance = output_moments(maps, self.conv.weight)
+                self.norm.record(mean, variance, pixels)
+                return self.folded(maps, mean, variance)
         return relu_pool(self.norm(self.conv(maps)))
 
     def folded(self, maps: Tensor, mean: Any, variance: Any) -> Tensor:
         """With known statistics, batch norm is part of the convolution, and images are independent."""
         gain = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, bias = self.conv.weight * gain[:, None, None, None], self.norm.bias - mean * gain
-        images = max(1, CHUNK // (maps[0, 0].numel() * len(weight)))
+        images = max(1, CHUNK // (maps.shape[2] * maps.shape[3] * len(weight)))
         pooled = [pool_positives(F.conv2d(chunk, weight, bias, padding=1)) for chunk in maps.split(images)]
         return torch.cat(pooled).relu_()
 

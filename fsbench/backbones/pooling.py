@@ -61,7 +61,7 @@ class Choose(torch.autograd.Function):
                 bits = (odd - even).mul_(mask).add_(even)  # exact: integers wrap around
             else:
                 bits = torch.maximum(even, odd)
-                mask = torch.gt(odd, even, out=torch.empty_like(bits))
+                mask = torch.gt(odd, even, out=torch.empty_like(bits)).short()
             used.append(mask)
         ctx.save_for_backward(*used)
         ctx.size = maps.shape[2:]

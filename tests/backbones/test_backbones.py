@@ -127,6 +127,15 @@ def test_frozen_statistics_uses_the_batch_and_forgets_it(name):
     assert all(count == 1 for key, count in backbone.state_dict().items() if key.endswith("tracked"))
 
 
+@torch.no_grad()
+def test_conv4_rounds_an_image_alike_alone_and_in_a_crowd():
+    backbone, images = build("conv4", 48), torch.randn(40, 3, 48, 48).to(memory_format=torch.channels_last)
+    backbone(images)  # running statistics of its own
+    with torch.autocast("cpu"):
+        alone, crowded = backbone.eval()(images[:1]).float(), backbone(images)[:1].float()
+    assert (alone - crowded).norm() < 1e-3 * alone.norm()
+
+
 @pytest.mark.usefixtures("narrow")
 @pytest.mark.parametrize("name", ["conv4", "resnet12"])
 def test_exports_with_any_batch_size(name):
