@@ -5,13 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from fsbench import plugins, tensors
 from fsbench.backbones.encoder import Encoder
 from fsbench.data.batches import Images
-from fsbench.data.store import Dataset
+from fsbench.data.store import Dataset, writing
 from fsbench.errors import DivergedError, UserError
 from fsbench.files import digest
 from fsbench.model import Model
@@ -67,10 +66,17 @@ def cached_vectors(
     weights = tensors.fingerprint(model.encoder.state_dict())
     key = digest([encoder, code, weights, data.fingerprint, split, most, device.type])
     path = data_root() / "features" / f"{key}.safetensors"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):  # jobs that try several heads at once share one embedding
+
+    def cached() -> Tensor | None:
         with suppress(UserError):  # absent or damaged
             return tensors.read(path)[0]["features"].to(device)
+        return None
+
+    if (features := cached()) is not None:  # without the lock, which a read-only folder cannot give
+        return features
+    with writing(path.with_suffix(".lock")):  # jobs that try several heads at once share one embedding
+        if (features := cached()) is not None:
+            return features
         images = Images(spread(data.split(split, spec.store_size).images, most), device)
         features = embed(model.encoder, images, label=f"Embedding {data.name} {split}")
         tensors.write(path, {"features": features})
