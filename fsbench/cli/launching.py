@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import typer
 
@@ -27,13 +27,11 @@ def interruptible(advice: str = "Stopped. The same command, without --force, res
     """The observer for work in this process. A signal ends the block with advice and the usual status."""
     interrupts, display = Interrupts(), Display()
     try:
-        with interrupts.listening():
+        with closing(display), interrupts.listening():
             yield Together(display, Tracker(), interrupts)
     except Stopped:
         say(advice)
         raise typer.Exit(128 + interrupts.signal) from None
-    finally:
-        display.close()
 
 
 def start(works: Sequence[Work], queued: list[JobRow], where: Where) -> bool | None:

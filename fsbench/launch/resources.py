@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from platformdirs import user_config_path
-from pydantic import Field, PositiveInt, StrictBool, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, StrictBool, field_validator
 
 from fsbench.errors import UserError
 from fsbench.files import read_toml
@@ -16,7 +16,14 @@ from fsbench.settings.base import Settings
 from fsbench.settings.run import OneOrMore
 from fsbench.spec import parse
 
-Line = Annotated[str, Field(pattern=r"^[^\r\n]+$", coerce_numbers_to_str=True)]  # of the job script
+
+def _one_line(text: str) -> str:
+    if text.splitlines() != [text]:
+        raise ValueError("it must be one line of text")
+    return text
+
+
+Line = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_one_line)]  # of the job script
 Option = Annotated[str, Field(pattern=r"^[a-z][a-z-]*$")]
 
 _MINUTES = {"d": 24 * 60, "h": 60, "m": 1}

@@ -1,7 +1,7 @@
 """Where each run stands, from the queue, the jobs' notes, the locks and the records."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -146,7 +146,7 @@ def _of_record(record: Record, changed: float) -> Row:
 
 
 def overview() -> tuple[list[Row], list[str]]:
-    """A row for each run, and for each unfinished worker of a sweep; and a line about each problem."""
+    """A row for each run, and for the workers of sweeps; and a line about each problem."""
     found, problems = records.read_all(reference=False)
     changed: dict[str, float] = {}
     for record in found:  # an evaluation counts for its run
@@ -165,15 +165,20 @@ def overview() -> tuple[list[Row], list[str]]:
             rows[job.id] = job
         elif job.id in rows:
             rows[job.id].label = job.label
-    # A sweep's later workers take over from those that have ended.
-    last = {job.id: job.submission for job in jobs if job.submission.kind == "sweep"}
-    workers = [
-        job
-        for job in jobs
-        if job.id in last and (job.active or (job.submission is last[job.id] and job.state != "finished"))
-    ]
-    every = [*rows.values(), *workers]
+    every = [*rows.values(), *_workers(jobs, rows)]
     return sorted(every, key=lambda row: (STATES.index(row.state), row.changed)), problems
+
+
+def _workers(jobs: Sequence[JobRow], runs: Mapping[str, Row]) -> Iterator[JobRow]:
+    """The sweeps' workers that are at work, or whose failure nobody has made up for."""
+    last = {job.id: job.submission for job in jobs if job.submission.kind == "sweep"}
+    for job in jobs:
+        if job.id in last and job.active:
+            yield job
+        elif job.state == "failed" and job.submission is last.get(job.id):
+            trial = runs.get(job.submission.attempt(job.index).run or "")
+            if not (trial and trial.state == "finished" and trial.changed > job.changed):
+                yield job
 
 
 def _says_more(job: JobRow, known: Row | None) -> bool:

@@ -20,12 +20,12 @@ TINY = [
 GATED = ["--plugin", GATE, *TINY, "terms.gate=true"]
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+def until(condition):
+    for _ in range(1500):  # not a deadline, which a suspended machine would miss
+        if value := condition():
+            return value
         time.sleep(0.1)
-    return value
+    raise AssertionError("waited in vain")
 
 
 class Gate:

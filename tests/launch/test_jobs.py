@@ -12,8 +12,11 @@ import pytest
 from fsbench import environment, records
 from fsbench.launch import local, snapshot, submissions, worker
 from fsbench.launch.cancelling import cancel
+from fsbench.launch.search import plan_sweep
 from fsbench.launch.status import overview
 from fsbench.launch.tasks import Task
+from fsbench.launch.trials import run_trials
+from fsbench.observer import Observer
 
 from .helpers import GATED, outcomes, states, until
 
@@ -130,3 +133,15 @@ def test_a_newer_submission_is_refused(submission, cli):
 def test_cancel_with_nothing_to_stop(cli):
     assert cli("cancel")[0] == 0
     assert "No queued or running job fits 'pn'" in cli("cancel", "pn")[2]
+
+
+def test_a_dead_worker_is_shown_until_its_trial_is_finished(cli, steps):
+    sweep = plan_sweep("cl", "demo", trials=1, preset="smoke", settings={"image_size": 16, "steps": 2})
+    submission = submissions.create([sweep], "local")
+    submission.save()
+    steps.signals[1] = [signal.SIGTERM]
+    assert start(submission) == worker.UNFINISHED and states(cli) == ["interrupted"]
+    submission.note(0, outcome="failed", error="Killed")
+    assert states(cli) == ["interrupted", "failed"]
+    assert [trial.state for trial in run_trials(sweep, Observer(), "another")] == ["finished"]
+    assert states(cli) == ["finished"]
