@@ -15,6 +15,7 @@ Labels = dict[Result, Facts]
 
 _ALWAYS_STATED = ("method", "backbone", "image_size", "steps", "precision")
 _NAMED_ELSEWHERE = ("head", "trained_")
+
 _FEW = 2  # settings in an ablation whose every row names them all, also where it keeps the recipe's value
 _PHRASES = {
     "image_size": "{} px",
@@ -69,6 +70,8 @@ def order(key: str, value: Any) -> tuple[Any, ...]:
     if key in ("metric", "preset"):
         known = [*METRICS, *catalog.PRESETS]
         return known.index(value) if value in known else len(known), str(value)
+    if key == "episodes" and value:  # the full test before a quick one
+        return 1, -value
     return (0,) if value is None else (1, value) if isinstance(value, int | float) else (2, text(value))
 
 
@@ -84,15 +87,15 @@ def varying(results: Collection[Result]) -> set[str]:
     return {key for key, count in Counter(key for key, _ in pairs).items() if count > 1}
 
 
-def _state(results: Sequence[Result], keys: Iterable[str], own: Labels) -> Facts:
-    """The value of each key that most results have. The others name their own."""
+def _state(results: Sequence[Result], keys: Iterable[str], own: Labels, share: float) -> Facts:
+    """The value of each key that more than `share` of the results have. The others name their own."""
     common = {}
     for key in keys:
         values = [result.facts.get(key) for result in results]
         if key == "steps" and any(values):  # "untrained" is always said of the row itself
             values = list(filter(None, values))
         value, count = Counter(values).most_common(1)[0]
-        if 2 * count > len(values):
+        if count > share * len(values):
             common[key] = value
         for result in results:
             own[result].pop(key, None)
@@ -104,7 +107,7 @@ def _state(results: Sequence[Result], keys: Iterable[str], own: Labels) -> Facts
 def of_tests(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, Labels]:
     own: Labels = {result: {} for result in results}
     keys = [key for key in (*PROTOCOL, "excluded") if key not in axes and key in results[0].facts]
-    common = _state(results, keys, own)
+    common = _state(results, keys, own, share=0.5)
     for same in grouped(results, lambda result: result.facts["dataset"]).values():
         for key in {"fingerprint", "excluded"} & varying(same) - {*axes}:
             for result in same:
@@ -122,7 +125,7 @@ def of_models(results: Sequence[Result], axes: Collection[str]) -> tuple[Facts, 
     """`axes` are the settings that the table's rows and columns show already."""
     own: Labels = {result: dict(result.departures) for result in results}
     _name_training_data(own)
-    common = _state(results, [key for key in _ALWAYS_STATED if key not in axes], own)
+    common = _state(results, [key for key in _ALWAYS_STATED if key not in axes], own, share=0.7)
     for key in sorted(own[results[0]].keys() - {*axes}):
         if len({own[result].get(key, ...) for result in results}) == 1:
             common[key] = own[results[0]][key]

@@ -121,7 +121,8 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
         places = {name: at for at, name in enumerate(dict.fromkeys(name_of[pair] for pair in ordered))}
         tests = grouped(sheet, lambda pair: pair.second.test)
         row = part.subplots(1, len(tests), squeeze=False, sharex=True, sharey=True)[0]
-        part.suptitle(style.wrapped(f"{sheet[0].second.facts['dataset']}: {common}", 100))
+        test = labels.describe(labels.of_tests([sheet[0].second], [])[0])
+        part.suptitle(style.wrapped(f"{sheet[0].second.facts['dataset']}: {common}; {test}", 100))
         row[0].set_yticks(range(len(places)), [style.wrapped(name, 44) for name in places])
         row[0].set_ylim(len(places) - 0.4, -0.6)
         for axes, same in zip(row, tests.values(), strict=True):
