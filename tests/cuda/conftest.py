@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fsbench import catalog
 from fsbench.data import store
 from fsbench.data.batches import Images
 from fsbench.model import Model
@@ -11,6 +12,16 @@ from fsbench.training.trainer import Trainer
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+def mines(recipe):
+    return any("manifold" in each.settings.get("terms", {}) for each in catalog.lineage(recipe))
+
+
+@pytest.fixture(params=[name for name, recipe in catalog.recipes().items() if not mines(recipe)])
+def method(request):
+    """Each recipe but those that mine: they choose their images on the device, and wait for the choice."""
+    return request.param
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from fsbench import catalog, runner
+from fsbench import runner
 from fsbench.settings.backbones import Conv4Settings, ResNet12Settings, WideResNetSettings
 from fsbench.training.history import History
 
@@ -27,7 +27,6 @@ def test_both_derivatives_match_the_processors(kind, recompute):
     assert_close(derivatives("cuda"), expected, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("method", sorted(set(catalog.recipes()) - {"mom"}))
 def test_a_bfloat16_step_never_waits_for_the_gpu(trainer_on, method):
     trainer, history = trainer_on("cuda", method, {"precision": "bfloat16"}), History()
     history.add(trainer.step(0))

@@ -7,7 +7,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fsbench import catalog
 from fsbench.backbones.encoder import Encoder
 from fsbench.training.history import History
 
@@ -38,7 +37,6 @@ def step_on_meta(trainer):
     assert history.curves["loss"].is_meta
 
 
-@pytest.mark.parametrize("method", sorted(set(catalog.recipes()) - {"mom"}))
 def test_a_step_stays_on_its_device_and_never_waits(trainer_on, method):
     step_on_meta(trainer_on("meta", method))
 
