@@ -14,13 +14,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
-def mines(recipe):
-    return any("manifold" in each.settings.get("terms", {}) for each in catalog.lineage(recipe))
+def trains_without_mining(recipe):
+    terms = {term for each in catalog.lineage(recipe) for term in each.settings.get("terms", {})}
+    return terms and "manifold" not in terms
 
 
-@pytest.fixture(params=[name for name, recipe in catalog.recipes().items() if not mines(recipe)])
+@pytest.fixture(params=[name for name, recipe in catalog.recipes().items() if trains_without_mining(recipe)])
 def method(request):
-    """Each recipe but those that mine: they choose their images on the device, and wait for the choice."""
+    """Recipes that mine are left out: they choose their images on the device, and wait for the choice."""
     return request.param
 
 
