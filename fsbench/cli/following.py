@@ -27,7 +27,8 @@ def counted(count: int, noun: str) -> str:
 def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Text:
     """A line for each row, never folded or cut short: people copy the ids. Empty columns are left out."""
     columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
-    widths, lines = [max(map(len, column)) for column in columns], []
+    widths = [max(map(len, column)) for column in columns]
+    lines: list[Text] = []
     for cells in zip(*columns, strict=True):
         padded = zip(cells, widths, strict=True)
         line = Text("  ").join(Text(cell.ljust(width), _STYLES.get(cell, "")) for cell, width in padded)
