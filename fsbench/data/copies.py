@@ -77,7 +77,8 @@ def make(
         if absent := sorted(placed.keys() - names):
             raise unknown(f"class in {source.place}:", absent[0], names)
         if placed or pool:
-            parts = [(name, placed.get(name)) for name in sorted(names)]
+            unlisted = {} if pool else splits.left_by(placed, parts)
+            parts = [(name, placed.get(name) or unlisted.get(name)) for name in sorted(names)]
         made.update(splits.assign(parts, earlier, wrapped=not placed))
         return made
 

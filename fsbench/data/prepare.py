@@ -104,9 +104,10 @@ def prepare_card(
         megabytes = 0 if download.offline() else sum(file.megabytes for file in card.downloads)
         if not megabytes or (megabytes > UNASKED_MEGABYTES and not asked):
             offer = f"\nOr let fsbench download {megabytes:,} MB: fsbench prepare {card.name}"
+            mine = f"\nFor your own folder of that name, write ./{card.name}" * Path(card.name).is_dir()
             raise UserError(
                 f"The dataset {card.name} has not been prepared. {card.obtain}\n"
-                f"Then run: fsbench prepare {card.name} --source PATH{offer if megabytes else ''}"
+                f"Then run: fsbench prepare {card.name} --source PATH{offer if megabytes else ''}{mine}"
             )
         source = sources.downloaded(card)
     dataset = copies.up_to_date(card, source, options, size)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from fsbench.errors import UserError
 
@@ -47,6 +47,14 @@ def assign(
     if any(list(made.values()).count(split) < least for split in (*missing, "train")):
         made = fill({})  # so many classes were removed that the earlier split is of no use
     return {name: made.get(name) or part or "train" for name, part in given.items()}
+
+
+def left_by(placed: Mapping[str, str], parts: Collection[tuple[str, str | None]]) -> dict[str, str | None]:
+    """What remains of a source's own class split, if it has one, once a card has `placed` some splits."""
+    given, replaced = dict(parts), set(placed.values())
+    if len(given) < len(parts) or len(set(given.values())) < 2:
+        return {}
+    return {name: "train" if part in replaced else part for name, part in given.items()}
 
 
 def refuse_doubtful(names: Iterable[str]) -> None:

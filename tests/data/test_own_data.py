@@ -46,7 +46,9 @@ def test_a_missing_split_is_taken_from_the_training_classes(class_folders):
     assert sizes(dataset) == [7, 5, 2] and list(dataset.counts("test")) == ["base", "owl"]
 
 
-@pytest.mark.parametrize("pattern", ["{split}/{name}", "{name}/{split}"])
+@pytest.mark.parametrize(
+    "pattern", ["{split}/{name}", "{name}/{split}", "{split}_set/{name}", "Seg{split}/Seg{split}/{name}"]
+)
 def test_a_class_in_two_splits_is_refused_until_pooled(pattern, write, png):
     files = {f"{pattern.format(split=s, name=n)}/1.png": png(s, n) for s in ("train", "test") for n in THREE}
     with pytest.raises(UserError, match=r"'cat' is in two splits.*--pool"):
@@ -68,6 +70,24 @@ def test_nested_and_loose_images_are_announced(class_folders, write, png, caplog
     dataset = find(write({"cover.jpg": png("cover")}))
     assert dataset.counts("all") == {"Greek/alpha": 2, "Greek/beta": 4, "Latin/alpha": 2}
     assert "belong to no class" in caplog.text and "'Greek/alpha'" in caplog.text
+    assert "beta holds images, so its folders count as the same class" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (["2019", "2020"], "2019/cat and 2020/cat are one class"),
+        (["train", "holdout"], "holdout/.* no split"),
+    ],
+)
+def test_one_class_never_passes_for_two(groups, message, class_folders):
+    with pytest.raises(UserError, match=message):
+        find(class_folders([f"{group}/{name}" for group in groups for name in THREE]))
+
+
+def test_classes_that_sound_like_splits_are_classes(class_folders):
+    names = ["base camp", "goat", "training camp"]
+    assert list(find(class_folders(names)).counts("all")) == names
 
 
 def test_a_test_folder_without_classes_is_not_a_class(class_folders):
@@ -128,7 +148,7 @@ def test_a_folder_never_takes_a_benchmarks_name(class_folders, monkeypatch, tmp_
     class_folders(folder="cars")
     monkeypatch.chdir(tmp_path)
     assert find("./cars").name == "cars-own"
-    with pytest.raises(UserError, match="fsbench prepare cars --source"):
+    with pytest.raises(UserError, match=r"fsbench prepare cars --source PATH\n.* \./cars"):
         find("cars")
 
 
@@ -200,6 +220,28 @@ def test_a_csv_in_a_flat_folder_gives_labels_and_splits_and_is_watched(write, pn
     assert [find(source).counts(split) for split in ("train", "val")] == [{"cat": 1}, {"dog": 1}]
     write({"labels.csv": rows.replace("owl", "emu")})
     assert find(source).counts("test") == {"emu": 1}
+
+
+def test_folders_are_no_classes_if_a_csv_beside_them_has_others(class_folders, write):
+    class_folders(["batch1", "batch2"])
+    rows = "image_id,label\nbatch1/0.png,cat\nbatch1/1.png,dog\nbatch2/0.png,owl\n"
+    with pytest.raises(UserError, match=r"labels\.csv has other classes"):
+        find(source := write({"labels.csv": rows}))
+    assert list(find(source / "labels.csv").counts("all")) == list(THREE)
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake(class_folders, write):
+    class_folders(["new/cat", "new/dog"], images=1)
+    class_folders(["old/cat"])
+    rows = "path,label\nnew/cat/0.png,cat\nnew/cat/1.png,cat\nnew/dog/0.png,dog\n"
+    with pytest.raises(UserError, match=r"new/cat/1\.png: no such file"):
+        find(write({"labels.csv": rows}) / "labels.csv")
+
+
+def test_a_card_keeps_the_splits_of_the_source_that_it_does_not_give(class_folders, write):
+    class_folders([f"train/{name}" for name in BIRDS] + ["test/cat", "test/owl"])
+    card = write({"pets.toml": 'source = "photos"\nsplit.val = ["bird aa"]'}, ".") / "pets.toml"
+    assert [list(find(card).counts(split)) for split in ("val", "test")] == [["bird aa"], ["cat", "owl"]]
 
 
 def test_a_card_of_ones_own(class_folders, write, pixels):

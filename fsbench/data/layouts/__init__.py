@@ -105,7 +105,9 @@ class Layout:
         if card.classes:
             in_folders = not spellings(card).keys().isdisjoint(key(folder.name) for folder in tree.folders)
         else:
-            in_folders = len({label for label, _ in folders.own_classes(tree).values()}) > 1
+            classes = {label for label, _ in folders.own_classes(tree).values()}
+            if in_folders := len(classes) > 1:
+                lists.refuse_other_classes(tree.ending(".csv", ".tsv"), classes)
         if not in_folders and (other_lists := [path for path in tree.ending(*LISTS) if lists.is_list(path)]):
             if len(other_lists) > 1 and not all(split_in(path.stem) for path in other_lists):
                 raise UserError(

@@ -21,6 +21,7 @@ from fsbench.errors import UserError
 PATH = (
     "path",
     "filepath",
+    "filepaths",
     "imagepath",
     "imgpath",
     "filename",
@@ -29,6 +30,7 @@ PATH = (
     "imagename",
     "image",
     "img",
+    "imageid",
 )
 LABEL = ("label", "class", "classname", "labelname", "labels", "category", "species", "target")
 SPLIT = ("split", "set", "subset", "partition")
@@ -63,6 +65,21 @@ def read(paths: list[Path], tree: Callable[[], Tree]) -> Iterator[Entry]:
                     f"{path} lists {written} as {label!r}, but it is also listed as {labels[file]!r}."
                 )
             yield Entry(label, stem_of(written), file, None, part or named_part)
+
+
+def refuse_other_classes(paths: list[Path], folders: set[str]) -> None:
+    """Folders such as `batch1` and `batch2` are no classes if a list beside them has the labels."""
+    names = {key(label.rpartition("/")[2]) for label in folders}
+    for path in paths:
+        try:
+            labels = {key(label) for _, label, _ in csv_rows(path)}
+        except UserError:  # some other table
+            continue
+        if labels and labels.isdisjoint(names) and len(labels) != len(folders):  # else: their numbers
+            raise UserError(
+                f"{path} has other classes than the folders, such as {min(folders)!r}. Give that file to "
+                "use its labels, or move it away to use the folders."
+            )
 
 
 def header_of(path: Path) -> Header | None:
@@ -176,7 +193,9 @@ class Finder:
             if os.path.lexists(path):
                 return path
         *steps, name = written.split("/")
-        if steps:
+        if steps and Path(literal).parent.is_dir():
+            homes = []  # the file is missing, and its namesake elsewhere is another image
+        elif steps:
             homes = self.folders.get(self.key(steps[-1]), [])
         else:
             flat = (
