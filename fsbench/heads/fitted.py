@@ -15,7 +15,7 @@ _BETAS, _EPSILON = (0.9, 0.999), 1e-8  # Adam's defaults
 
 
 class Fitted(Head):
-    def loss(self, *episodes: Tensor) -> NoReturn:  # type: ignore[override]
+    def loss(self, *episodes: Tensor) -> NoReturn:
         name = self.settings.name
         raise UserError(
             f"No gradient passes through the {name} head, so the episodic loss cannot train with it. "

@@ -42,7 +42,7 @@ class Relation(Head):
             nn.ReLU(),
             nn.Linear(settings.hidden, 1),
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, support: Tensor, support_labels: Tensor, query: Tensor) -> Tensor:
         """The relation scores before their sigmoid."""
