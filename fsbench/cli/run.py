@@ -33,10 +33,11 @@ def run(
     """
     from fsbench import records
     from fsbench.cli.launching import launch
-    from fsbench.launch.grid import expand, parse_axes
+    from fsbench.launch.grid import expand, parse_axes, parse_names
 
-    axes = given({"backbone": backbone, "train.shots": train_shots, "train.steps": steps})
-    axes |= given({"seed": seed}) | parse_axes(assignments or [])
+    axes = given({"backbone": backbone, "train.shots": train_shots, "train.steps": steps, "seed": seed})
+    axes |= parse_axes(assignments or [], axes)
+    method, dataset = parse_names(method), parse_names(dataset)
     tasks = expand(method, dataset, axes, preset=preset, plugin_files=plugins or [], gpu=where.gpu)
     finished = launch(tasks, where, show=not as_json)
     if as_json:

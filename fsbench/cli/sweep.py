@@ -45,11 +45,13 @@ def sweep(
 ) -> None:
     """Search for the setting with the best validation accuracy. Running it again continues it."""
     from fsbench.cli.sweeping import conduct
-    from fsbench.launch.grid import parse_axes
+    from fsbench.launch.grid import parse_axes, parse_names
     from fsbench.launch.search import parse_params, plan_sweep
 
+    if len(parse_names([method])) > 1:
+        raise UserError("A sweep takes one method. Sweep once for each.")
     settings = given({"backbone": backbone, "train.shots": train_shots, "train.steps": steps, "seed": seed})
-    for key, (value, *others) in parse_axes(assignments or []).items():
+    for key, (value, *others) in parse_axes(assignments or [], settings).items():
         if others:
             raise UserError(f"In a sweep --set fixes one value. To try several, use --param {key}=...")
         settings[key] = value

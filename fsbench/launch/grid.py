@@ -22,11 +22,22 @@ MOST_RUNS = 1000  # SLURM's usual limit on a job array
 Axes = Mapping[str, Sequence[Any]]
 
 
-def parse_axes(assignments: Iterable[str]) -> dict[str, list[Any]]:
-    """`beta=1,2` and `beta=1 beta=2` give two values; `test.shots=[1,5]` gives one."""
+def parse_names(words: Iterable[str]) -> list[str]:
+    """`pn,cl` is two names, unless a file is called so."""
+    return [name.strip() for word in words for name in ([word] if Path(word).exists() else _split(word))]
+
+
+def parse_axes(assignments: Iterable[str], flags: Iterable[str] = ()) -> dict[str, list[Any]]:
+    """`beta=1,2` and `beta=1 beta=2` give two values; `test.shots=[1,5]` gives one.
+
+    `flags` are the settings that the command's other options have given.
+    """
+    taken = {ALIASES.get(key, key): "" for key in flags}
     axes: dict[str, list[Any]] = {}
     for assignment in assignments:
         [key] = parse_assignments([assignment])
+        if taken.setdefault(ALIASES.get(key, key), key) != key:
+            raise UserError(f"{key} is given in two ways. Give all its values in one place.")
         texts = _split(assignment.partition("=")[2])
         if not all(map(str.strip, texts)):
             raise UserError(f"{assignment!r} lacks a value. Write several as in beta=1,2, without spaces.")

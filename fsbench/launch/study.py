@@ -101,9 +101,7 @@ class Study:
             if any(
                 old.state.is_finished() and new is not old for old, new in zip(trials, revised, strict=True)
             ):
-                optuna.delete_study(study_name=self.sweep.id, storage=self.storage)  # Optuna reopens no trial
-                study = self._load()
-                study.add_trials(revised)
+                study = self._replace(revised)
             study.set_user_attr("trials", budget)
             known = {trial.user_attrs["run"] for trial in trials}
             for record in records.read_all(reference=False)[0]:
@@ -140,11 +138,18 @@ class Study:
         return optuna.create_trial(state=state, params=params, distributions=space, user_attrs=notes, **facts)
 
     def discard(self) -> None:
-        """Delete the study and its runs."""
+        """Delete the runs, and set every trial waiting: a sampler might never choose it again."""
         with self._open() as study:
-            for trial in study.trials:
+            trials = study.trials
+            for trial in trials:
                 runner.discard(trial.user_attrs["run"])
-            optuna.delete_study(study_name=self.sweep.id, storage=self.storage)
+            self._replace([self._trial(trial.params, TrialState.WAITING) for trial in trials])
+
+    def _replace(self, trials: list[FrozenTrial]) -> optuna.Study:
+        optuna.delete_study(study_name=self.sweep.id, storage=self.storage)  # Optuna reopens no trial
+        study = self._load()
+        study.add_trials(trials)
+        return study
 
     @contextmanager
     def claim(self, worker: str) -> Iterator[Params | None]:

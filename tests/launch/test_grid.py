@@ -96,3 +96,17 @@ def test_the_default_preset_follows_the_node_and_not_this_machine(cli, gpus, pre
     command = "run", "--method", "pn", "--dataset", "demo", "--executor", "slurm", "--dry-run", "--json"
     planned = json.loads(cli(*command, "--gpus", gpus)[1])
     assert (planned["status"], planned["spec"]["preset"]) == ("planned", preset)
+
+
+def test_commas_separate_methods(cli):
+    out = cli("run", "--method", "pn,cl", *TINY, "--dry-run", "--json")[1]
+    assert [run["spec"]["method"] for run in json.loads(out)] == ["pn", "cl"]
+    assert "one method" in cli("sweep", "--method", "pn,cl", *TINY, "--dry-run")[2]
+
+
+@pytest.mark.parametrize(
+    "words", ["--seed 0 1 --set seed=2", "--steps 2 3 --set steps=4", "--set lr=0.1,1 optimizer.lr=2"]
+)
+def test_no_value_is_dropped_for_another_spelling(words, cli):
+    status, _, err = cli("run", "--method", "pn", "--dataset", "demo", "--dry-run", *words.split())
+    assert status == 1 and "given in two ways" in err

@@ -58,6 +58,12 @@ def test_force_trains_the_trials_again(cli, steps):
     assert trials(cli, *SWEEP, "--trials", 1, "--force") == first and len(steps) == 8
 
 
+def test_force_loses_no_run_that_the_sampler_did_not_choose(cli):
+    run = json.loads(cli("run", *SWEEP[1:], "--set", "beta=3", "--json")[1])["id"]
+    found = trials(cli, *SWEEP, "--param", "beta=0.1:10", "--trials", 1, "--force")
+    assert [(trial["run"], trial["state"]) for trial in found] == [(run, "finished")]
+
+
 def test_a_failed_trial_is_tried_again_and_a_diverged_one_is_not(cli, steps):
     command = "sweep", "--method", "pn", *GATED, "--steps", 2, "--json"
     for _ in range(2):
