@@ -11,7 +11,7 @@ from fsbench.errors import UserError
 @with_executor
 def reproduce(
     where: Where,
-    name: Annotated[str, typer.Argument(help="table1, table2, table3, table4, dogs, mom or all.")],
+    name: Annotated[str, typer.Argument(help="table1 to table4, dogs, mom, conv4, omniglot or all.")],
     dataset: Annotated[
         str | None, typer.Option(help="Only this dataset's columns, or a stand-in such as cub2010.")
     ] = None,

@@ -1,7 +1,7 @@
 """The tasks that fill the papers' tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fsbench import hardware
@@ -11,7 +11,7 @@ from fsbench.errors import UserError
 from fsbench.launch.grid import spell
 from fsbench.launch.tasks import Evaluation, Task
 from fsbench.planning import plan
-from fsbench.reporting.definitions import Cell, Definition, definition, definitions
+from fsbench.reporting.definitions import Cell, definition, definitions
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,11 @@ def plan_tables(
     `all_rows` adds the methods that the paper only quotes. A table that has no others always has them.
     """
     tables = (
-        list(filter(_has_own_rows, definitions().values())) if name.lower() == "all" else [definition(name)]
+        [table for table in definitions().values() if table.has_own_rows]
+        if name.lower() == "all"
+        else [definition(name)]
     )
-    tables = [_with_all_rows(table) if all_rows or not _has_own_rows(table) else table for table in tables]
+    tables = [table.with_work(all_rows) for table in tables]
     if dataset:
         having = [table for table in tables if dataset in table.datasets + table.stand_ins]
         tables = [table.on(dataset) for table in having or tables]  # with none, the first says what it takes
@@ -69,14 +71,6 @@ def plan_tables(
                 if more not in task.evaluations:
                     tasks[task.id] = task.model_copy(update={"evaluations": (*task.evaluations, more)})
     return Reproduction([table.name for table in tables], preset, list(tasks.values()), missing)
-
-
-def _has_own_rows(table: Definition) -> bool:
-    return any(row.method and row.launch for row in table.rows)
-
-
-def _with_all_rows(table: Definition) -> Definition:
-    return replace(table, rows=[replace(row, launch=True) for row in table.rows])
 
 
 def _needs(cell: Cell) -> list[str]:

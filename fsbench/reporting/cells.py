@@ -61,6 +61,9 @@ def notes(results: Sequence[Result], interval: str) -> list[str]:
     tasks = {result.facts["task"] for result in results}
     if "episodes" in tasks or (tasks and interval == "seeds"):
         found.append(INTERVALS[interval])
+    scores = [found.score for result in results for found in result.seeds if found.score]
+    if interval == "disjoint" and not all(score.disjoint for score in scores):
+        found.append("A cell without ± has no such tasks, and gives the accuracy over episodes.")
     if "retrieval" in tasks and interval != "seeds":
         found.append("In retrieval, ± is the 95% interval over classes.")
     if interval == "episodes" and any(result.sd is not None for result in results):

@@ -51,9 +51,9 @@ def _run(facts: Facts, seeds: Iterable[int], settings: Facts) -> str:
     return _join(start, facts, settings, _FLAGS)
 
 
-def _eval(found: Measurement, facts: Facts, shots: Iterable[int | None]) -> str:
+def _eval(run: str, facts: Facts, shots: Iterable[int | None]) -> str:
     settings = _test_settings(facts, shots) | head_departures(*heads(facts))
-    model = [found.model]
+    model = [run]
     if not facts["trained_on"]:
         model, settings["image_size"] = ["--backbone", facts["backbone"]], facts["image_size"]
         settings |= backbone_departures(facts)
@@ -69,7 +69,7 @@ def filling(sibling: Result, column: Facts, retrain: bool) -> str:
     if not facts["trained_on"] or not (retrain or any(not under("head", key) for key in changes)):
         if "head" in changes:
             facts = {key: value for key, value in facts.items() if not key.startswith("head.")}
-        return _eval(found, facts, [facts.get("shots")])
+        return _eval(found.model, facts, [facts.get("shots")])
     if retrain:
         facts["trained_on"] = facts["dataset"]
     seeds = [changes.pop("seed")] if "seed" in changes else [one.seed for one in sibling.seeds]
@@ -78,7 +78,13 @@ def filling(sibling: Result, column: Facts, retrain: bool) -> str:
         key: value for key, value in sibling.departures.items() if not key.startswith(("trained_", "pca"))
     }
     settings |= {key: value for key, value in changes.items() if key not in named}
-    return _run(facts, seeds, settings | _test_settings(facts, [facts.get("shots")], by_run=True))
+    shots, (scored, trained) = [facts.get("shots")], heads(facts)
+    if scored == trained or found.record.kind == "run":
+        return _run(facts, seeds, settings | _test_settings(facts, shots, by_run=True))
+    # Its head came with an evaluation: training through it would be another experiment.
+    settings = {key: value for key, value in settings.items() if not under("head", key)}
+    command = _run(facts, seeds, settings | head_departures(trained, usual(facts)))
+    return f"{command}  # then: {_eval('RUN', facts, shots)}"
 
 
 def some(commands: Iterable[str]) -> list[str]:
@@ -112,7 +118,7 @@ def provenance(results: Sequence[Result], library: Library) -> list[str]:
     for measured in shown.values():
         if (record := measured[0].record).kind == "eval" and record.spec["method"] != "external":
             for test in _by_protocol(measured):
-                lines.append(f"{_eval(test[0], test[0].facts, _shots(test))}  # on {_hardware(record)}")
+                lines.append(f"{_eval(test[0].model, test[0].facts, _shots(test))}  # on {_hardware(record)}")
     return lines
 
 

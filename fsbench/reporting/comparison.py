@@ -128,7 +128,7 @@ def _table(pairs: list[Comparison]) -> Table:
             lines.append(Line([test, "", ""], [*_values(pair, "episodes"), pair.entry("episodes"), None]))
         verdicts.append((test, pair.verdict()))
     notes = [
-        f"On {dataset}, {' and '.join(test for test, _ in same)}: {verdict}."
+        f"On {dataset} ({', '.join(test for test, _ in same)}): {verdict}."
         for verdict, same in grouped(verdicts, lambda item: item[1]).items()
     ]
     notes.append(

@@ -60,6 +60,16 @@ class Definition:
     def datasets(self) -> list[str]:
         return list(dict.fromkeys(column.dataset for column in self.columns))
 
+    @property
+    def has_own_rows(self) -> bool:
+        return any(row.method and row.launch for row in self.rows)
+
+    def with_work(self, all_rows: bool = False) -> "Definition":
+        """As `reproduce` takes it: the quoted methods run too, if asked or if there are no others."""
+        if self.has_own_rows and not all_rows:
+            return self
+        return replace(self, rows=[replace(row, launch=True) for row in self.rows])
+
     def on(self, dataset: str) -> "Definition":
         """The columns of one of its datasets, or all of them on a stand-in."""
         if dataset in self.stand_ins:

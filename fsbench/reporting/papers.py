@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 from fsbench import catalog
+from fsbench.errors import UserError
 from fsbench.overrides import ALIASES
 from fsbench.reporting import cells, commands, labels
 from fsbench.reporting.definitions import Cell, Column, Definition, Row, definition
@@ -33,6 +34,8 @@ def tables(
     for preset in presets:
         catalog.preset(preset)
     results = grouped(library.select(where), lambda result: result.facts["method"])
+    if library.measurements and not results:  # it would read "not run yet"
+        raise UserError(library.why_none(where))
     versions = [whole.on(dataset) for dataset in datasets] or [whole, *map(whole.on, whole.stand_ins)]
     sheets = [
         _Sheet(whole, version, preset, results, interval)
@@ -41,7 +44,7 @@ def tables(
     ]
     shown = [sheet for sheet in sheets if sheet.found] or sheets[:1]
     made = [sheet.table() for sheet in shown]
-    if sheets[0] not in shown and whole.cells("paper"):
+    if sheets[0] not in shown:
         made[-1].missing.append(sheets[0].command)
     for table, sheet in zip(made, shown, strict=True):
         table.commands = commands.provenance(sheet.found, library) if with_commands else []
@@ -121,7 +124,7 @@ class _Sheet:
             notes.append("No difference is given: the backbone, image size or data are not those quoted.")
         if self.passed_over:
             notes.append("Runs that are further from the recipes are left out.")
-        launched = {row.label for row in self.shown.rows if row.launch}
+        launched = {row.label for row in self.shown.with_work().rows if row.launch}
         gaps = any(label in launched and not same for (label, _), same in self.cells.items())
         stand_in = set(self.shown.datasets) - set(self.whole.datasets)
         return Table(

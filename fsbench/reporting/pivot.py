@@ -80,6 +80,8 @@ def _table(results: list[Result], fixed: Facts, rows: list[str], columns: list[s
     by_row, column_places = grouped(results, down.get), _sorted(columns, across.values())
     seeded = any(len(result.seeds) > 1 for result in results)
 
+    asked = [key for key in PROTOCOL if key not in rows and "dataset" not in rows]
+    protocols = {across[one]: {key: one.facts[key] for key in asked if key in one.facts} for one in results}
     own_keys = sorted({key for own in of_model.values() for key in own})
     stated_keys = [*_CONTEXT, *model, *own_keys]
 
@@ -90,7 +92,7 @@ def _table(results: list[Result], fixed: Facts, rows: list[str], columns: list[s
         names = [*map(_row_name, rows, place[0]), describe(dict(place[1])), cells.seed_counts(line) * seeded]
         entries = cells.entries(line, interval)
         lines.append(Line(names, entries, context=_shared(by_row[place], {*rows, *columns}, stated_keys)))
-        gaps = [column for column in column_places if column not in filled]
+        gaps = {column: protocols[column] for column in column_places if column not in filled}
         missing += _filling(
             by_row[place], gaps, columns, "trained_on" in axes or "trained_on" in dict(place[1])
         )
@@ -156,9 +158,11 @@ def _column_name(axis: list[str], place: _Place, fixed: Facts) -> tuple[str, str
     return ", ".join(filter(None, [*group, describe(dict(place[1]))])), last
 
 
-def _filling(row: list[Result], gaps: list[_Place], axis: list[str], fixed_training: bool) -> Iterable[str]:
-    for values, label in gaps if row[0].facts["method"] != "external" else []:
-        column = dict(zip(axis, values, strict=True)) | dict(label)
+def _filling(
+    row: list[Result], gaps: dict[_Place, Facts], axis: list[str], fixed_training: bool
+) -> Iterable[str]:
+    for (values, label), protocol in gaps.items() if row[0].facts["method"] != "external" else []:
+        column = protocol | dict(zip(axis, values, strict=True)) | dict(label)
         sibling = max(row, key=lambda result: sum(result.facts.get(key) == column[key] for key in column))
         if any(column[key] is None or sibling.facts.get(key) is None for key in axis):
             continue  # a setting that the method does not have

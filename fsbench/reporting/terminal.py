@@ -16,7 +16,7 @@ from fsbench.reporting.grouping import unique
 from fsbench.reporting.layout import Line, Table
 
 _GAP = "  "
-_NARROWEST = 12  # a label is never wrapped to less
+_NARROWEST = 12  # a label is never wrapped to less, and its words stay whole if one column fits beside them
 _BOLD, _DIM, _BEST = Style(bold=True), Style(dim=True), Style(bold=True, color="green")
 
 
@@ -29,10 +29,10 @@ def segments(tables: Sequence[Table], width: int) -> Iterator[Segment]:
     for table in tables:
         yield from paragraph(table.title, _BOLD)
         yield from paragraph(table.subtitle, _DIM)
-        least = sum(min(wide, _NARROWEST) + len(_GAP) for wide in table.label_widths())
-        for panel in table.panels(width - least + len(_GAP)):
+        least = _least_widths(table, width)
+        for panel in table.panels(width - _span(least)):
             yield Segment.line()
-            yield from _panel(panel, width)
+            yield from _panel(panel, width, least)
         yield Segment.line()
         if table.commands:
             yield Segment("\n".join(table.commands) + "\n\n")
@@ -42,17 +42,32 @@ def segments(tables: Sequence[Table], width: int) -> Iterator[Segment]:
         yield Segment("\n  ".join([MISSING, *missing]) + "\n")  # never wrapped, so that it can be pasted
 
 
-def _panel(table: Table, width: int) -> Iterator[Segment]:
-    labels, columns = table.label_widths(), table.column_widths()
-    while (
-        sum(labels + columns) + len(_GAP) * (len(labels + columns) - 1) > width
-        and max(labels, default=0) > _NARROWEST
-    ):
-        labels[labels.index(max(labels))] -= 1
+def _span(widths: list[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
+
+
+def _least_widths(table: Table, width: int) -> list[int]:
+    narrowest = [min(wide, _NARROWEST) for wide in table.label_widths()]
+    whole_words = [
+        max([wide, *(cell_len(word) for line in table.lines for word in line.labels[at].split())])
+        for at, wide in enumerate(narrowest)
+    ]
+    return _squeezed(whole_words, narrowest, width - max(table.column_widths()) - len(_GAP))
+
+
+def _squeezed(widths: list[int], least: list[int], room: int) -> list[int]:
+    while _span(widths) > room and (spare := [at for at, wide in enumerate(widths) if wide > least[at]]):
+        widths[max(spare, key=widths.__getitem__)] -= 1
+    return widths
+
+
+def _panel(table: Table, width: int, least: list[int]) -> Iterator[Segment]:
+    columns = table.column_widths()
+    labels = _squeezed(table.label_widths(), least, width - _span(columns) - len(_GAP))
     if table.groups:
         widths, start = [], 0
         for _, span in table.groups:
-            widths.append(sum(columns[start : start + span]) + len(_GAP) * (span - 1))
+            widths.append(_span(columns[start : start + span]))
             start += span
         yield from _rows([*[""] * len(labels), *(name for name, _ in table.groups)], labels + widths, _BOLD)
     yield from _rows(table.headings + [name for _, name in table.columns], labels + columns, _BOLD)

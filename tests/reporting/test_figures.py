@@ -7,6 +7,7 @@ import pytest
 from fsbench import records, runner
 from fsbench.data.prepare import find
 from fsbench.reporting import plots
+from fsbench.reporting.figures import style
 from fsbench.reporting.results import load
 
 
@@ -128,3 +129,15 @@ def test_the_report_stands_alone_and_keeps_names_as_text(make, cli, results):
     for wanted in name, run.id, "45.00", "55.85", "Some CPU", "optimizer.lr", "is damaged", "not drawn":
         assert wanted in "".join(words)
     assert str(results) not in page
+
+
+def test_a_long_legend_lies_under_the_panels():
+    with style.look():
+        figure, [part] = style.stacked([2.4])
+        axes = part.subplots()
+        for number in range(16):
+            axes.plot([0, 1], gid=f"PN+CL, 1,000 steps, beta={number}, contrastive.temperature=0.07")
+        style.legend(figure)
+        figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().y1 < axes.get_window_extent().y0
+    assert axes.get_window_extent().height > 2 * figure.dpi

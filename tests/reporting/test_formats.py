@@ -88,6 +88,14 @@ def test_the_terminal_keeps_every_number_whole_within_80_columns(make, name):
         assert entry.lead + entry.rest in text
 
 
+def test_the_terminal_continues_below_before_it_breaks_a_word(make):
+    for dataset in "cars", "places", "plantae":
+        make("cl", 40, dataset=dataset)
+        make("cl", 45, {"terms.contrastive.temperature": 0.125}, dataset=dataset)
+    tables = build(load(), columns=["dataset", "shots"])
+    assert "contrastive.temperature=0.125" in "".join(part.text for part in terminal.segments(tables, 80))
+
+
 def test_output_does_not_depend_on_the_process(make):
     changes = {"lr": 0.5, "beta": 3.0, "train.ways": 7, "train.flip": False, "optimizer.warmup": 0.1}
     make("vlcl", 40, changes)

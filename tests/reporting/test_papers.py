@@ -127,3 +127,13 @@ def test_retrieval_fills_the_mining_table_on_a_stand_in(make, cli, rows):
     assert (ours["method"], ours["R@1"], ours["R@1 ci95"], ours["NMI"]) == ("MoM", "31.5", "2.0", "55.25")
     assert "reproduce mom --preset cpu --dataset cub2010-retrieval" in cli("table", "mom")[1]
     assert "Retrieval (%) on cub2010-retrieval" in cli("table")[1]
+
+
+def test_a_table_of_quoted_methods_says_how_to_fill_it(cli):
+    assert "fsbench reproduce conv4 --preset paper" in cli("table", "conv4")[1]
+
+
+def test_a_mistyped_filter_does_not_pass_for_missing_runs(make, cli):
+    make("pn", 40)
+    status, _, err = cli("table", "table3", "--backbone", "conv")
+    assert status == 1 and "There are: conv4" in err

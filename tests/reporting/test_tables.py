@@ -201,6 +201,16 @@ def test_transductive_and_pretrained_rows_are_marked_and_ranked_apart(make, resc
     assert "**70.00**" not in out
 
 
+def test_a_gaps_command_gives_its_columns_test_and_trains_the_rows_head(make, rescore, cli):
+    few = make("cl", 40, dataset="cars", episodes=20)
+    rescore(make("pn", 40, dataset="cars"), 45, head="ridge", head_settings={})
+    make("pn", 50, dataset="cub")
+    out = cli("table", "--columns", "dataset")[1]
+    assert f"fsbench eval {few.id} --dataset cars --episodes 40\n" in out
+    out = cli("table", "--columns", "dataset", "--method", "pn")[1]
+    assert "--dataset cub --preset cpu  # then: fsbench eval RUN --dataset cub --head ridge" in out
+
+
 def test_cross_domain_sets_training_against_test_and_says_how_to_fill_gaps(make, rescore, cli, rows):
     rescore(make("pn", 40, dataset="cars"), 30, dataset="cub")
     other = make("pn", 50, dataset="cub")

@@ -16,6 +16,7 @@ from fsbench.reporting.grouping import grouped
 from fsbench.reporting.results import Result
 
 _MOST_TICKS = 8
+_NAME_WIDTH = 44  # characters
 _Points = list[tuple[Any, ...]]  # the setting, the accuracy and its interval
 
 
@@ -110,10 +111,9 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
             "No other run was tested on the baseline's episodes. Name it with --against."
         )
     sheets = list(grouped(pairs, lambda pair: (_sheet(pair.second), pair.second.facts["preset"])).values())
-    counts = [len({_but_for(pair.first, "shots", "metric") for pair in sheet}) for sheet in sheets]
-    figure, parts = style.stacked([0.95 + 0.26 * count for count in counts])
-    for part, sheet in zip(parts, sheets, strict=True):
-        common, (baseline, *names) = labels.names([sheet[0].second, *(pair.first for pair in sheet)])
+    named = [labels.names([sheet[0].second, *(pair.first for pair in sheet)]) for sheet in sheets]
+    figure, parts = style.stacked([_forest_height(set(names[1:])) for _, names in named])
+    for part, sheet, (common, (baseline, *names)) in zip(parts, sheets, named, strict=True):
         name_of = dict(zip(sheet, names, strict=True))
         ordered = sorted(
             sheet, key=lambda pair: (labels.order("method", pair.first.facts["method"]), name_of[pair])
@@ -123,7 +123,7 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
         row = part.subplots(1, len(tests), squeeze=False, sharex=True, sharey=True)[0]
         test = labels.describe(labels.of_tests([sheet[0].second], [])[0])
         part.suptitle(style.wrapped(f"{sheet[0].second.facts['dataset']}: {common}; {test}", 100))
-        row[0].set_yticks(range(len(places)), [style.wrapped(name, 44) for name in places])
+        row[0].set_yticks(range(len(places)), [style.wrapped(name, _NAME_WIDTH) for name in places])
         row[0].set_ylim(len(places) - 0.4, -0.6)
         for axes, same in zip(row, tests.values(), strict=True):
             axes.set_title(labels.test_name(same[0].second))
@@ -134,6 +134,11 @@ def forest(results: Sequence[Result], baselines: Sequence[Result]) -> Figure:
                 _difference(axes, pair, places[name_of[pair]])
     style.legend(figure)
     return figure
+
+
+def _forest_height(names: set[str]) -> float:
+    lines = max(style.wrapped(name, _NAME_WIDTH).count("\n") + 1 for name in names)
+    return 0.95 + len(names) * (0.13 + 0.13 * lines)
 
 
 def _difference(axes: Axes, pair: Comparison, place: int) -> None:

@@ -1,5 +1,6 @@
 """One look for every figure, at the size that a paper prints it."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -18,7 +19,7 @@ from fsbench.reporting.layout import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = "os^Dv<>P"
 FORMATS = (".png", ".pdf", ".svg")
-_TALLEST = 40  # inches
+_TALLEST, _LEGEND_LINE = 40, 0.17  # inches
 _TOO_MANY = (
     "These runs are too many for one figure. Name some, or filter with --dataset, --method or --where."
 )
@@ -75,13 +76,15 @@ def wrapped(text: str, width: int) -> str:
 
 
 def legend(figure: Figure) -> None:
-    """Under the panels, each name once."""
+    """Under the panels, each name once. The figure grows by its lines after the first."""
     drawn = [artist for axes in figure.axes for artist in (*axes.lines, *axes.collections)]
     named = {name: artist for artist in drawn if (name := artist.get_gid())}
     if named:
         across = max(1, int(figure.get_figwidth() * 15 // (min(60, max(map(len, named))) + 7)))
         names = [wrapped(name, 60) for name in named]
         figure.legend(named.values(), names, loc="outside lower center", ncols=min(across, len(names)))
+        lines = math.ceil(sum(name.count("\n") + 1 for name in names) / across)
+        figure.set_figheight(figure.get_figheight() + _LEGEND_LINE * (lines - 1))
 
 
 def save(figure: Figure, path: Path) -> list[Path]:
