@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import fsbench.settings
 from fsbench import plugins
 from fsbench.errors import UserError, unknown
-from fsbench.files import read_toml, slug
+from fsbench.files import read_toml, slug, typed_path
 from fsbench.paths import bundled
 from fsbench.settings.base import Component
 
 PRESETS = ("paper", "cpu", "smoke")
 Kind = TypeVar("Kind", bound=Component)
+_WANTED: dict[type, str] = {str: "text in quotes", list: "a list", dict: "a table"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ def read_recipe(path: Path) -> Recipe:
 
     def take(key: str, kind: type, default: Any) -> Any:
         if key in values and not isinstance(values[key], kind):
-            wanted = {str: "text in quotes", list: "a list", dict: "a table"}[kind]
-            raise UserError(f"In {path}, {key} must be {wanted}.")
+            raise UserError(f"In {path}, {key} must be {_WANTED[kind]}.")
         return values.pop(key, default)
 
     presets = take("presets", dict, {})
@@ -49,7 +49,7 @@ def read_recipe(path: Path) -> Recipe:
     return Recipe(
         name=path.stem,
         path=path,
-        title=take("title", str, path.stem),
+        title=take("title", str, "") or path.stem,
         description=take("description", str, ""),
         citation=take("citation", str, ""),
         extends=take("extends", str, None),
@@ -66,12 +66,28 @@ def recipes() -> dict[str, Recipe]:
 
 def recipe(name: str, beside: Path = Path()) -> Recipe:
     """A recipe by its path, its name or its title (`PN+VLCL`), in any letter case."""
-    if name.lower().endswith(".toml"):
-        return read_recipe(beside / Path(name).expanduser())
-    for known in recipes().values():
-        if _spelling(name) in (_spelling(known.name), _spelling(known.title)):
-            return known
+    if is_path(name):
+        return read_recipe(beside / typed_path(name))
+    if known := _named(name):
+        return known
+    if (beside / name).is_file():
+        raise UserError(f"The name of a recipe must end in .toml. Rename {name}.")
     raise unknown("method", name.lower(), recipes())
+
+
+def is_path(name: str) -> bool:
+    return name.lower().endswith(".toml")
+
+
+def is_method(name: str) -> bool:
+    return is_path(name) or _named(name) is not None
+
+
+def _named(name: str) -> Recipe | None:
+    if name.startswith((".", "/")):  # ./pn is a file, and not the method of that name
+        return None
+    spelling = _spelling(name)
+    return next((it for it in recipes().values() if spelling in map(_spelling, (it.name, it.title))), None)
 
 
 def _spelling(name: str) -> str:

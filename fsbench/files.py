@@ -14,13 +14,18 @@ from typing import Any
 from fsbench.errors import UserError
 
 
+def typed_path(text: str | Path) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises where ~name is no user)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+        pasted = ". Look for non-breaking spaces and curly quotes." * bool(re.search("[\xa0“”‘’]", text))
+        raise UserError(f"{path} is not valid TOML: {error}{pasted}") from None
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}") from None
 

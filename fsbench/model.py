@@ -18,7 +18,7 @@ class Model(nn.Module):
         self.spec = spec
         backbone = spec.backbone.model_copy(update={"pretrained": False}) if trained else spec.backbone
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(spec.seed)
+            torch.default_generator.manual_seed(spec.seed)  # manual_seed would reseed the GPUs too
             self.encoder = Encoder(backbone, spec.image_size, spec.precision)
             self.head: Head = spec.head.build(self.encoder.shape)
 
@@ -27,7 +27,7 @@ class Model(nn.Module):
         if settings == self.spec.head:
             return self.head
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.spec.seed)
+            torch.default_generator.manual_seed(self.spec.seed)
             head = settings.build(self.encoder.shape)
         if settings.needs_training:
             head.load_state_dict(self.head.state_dict())

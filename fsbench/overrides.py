@@ -13,6 +13,7 @@ ALIASES = {
     "steps": "train.steps",
     "backbone": "backbone.name",
     "head": "head.name",
+    "optimizer": "optimizer.name",
 }
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
 
@@ -44,13 +45,17 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         for part in reversed((key if isinstance(value, Mapping) else ALIASES.get(key, key)).split(".")):
             value = {part: value}
+        if isinstance(terms := value.get("terms"), dict):  # `true` adds a term, and keeps what it has
+            value["terms"] = {name: {} if term is True else term for name, term in terms.items()}
+        if isinstance(value.get("stage"), dict):
+            value["stage"] = nest(value["stage"])
         nested = merge(nested, value)
     return nested
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as {"train.ways": 5}."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and value:
             flat |= flatten(value, f"{prefix}{key}.")
@@ -70,7 +75,7 @@ def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stack(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Merge the layers. One that changes the head, backbone or image size drops what fitted the old one."""
+    """Merge the layers. Another head or backbone, or any image size, drops what fitted the old one."""
     values: dict[str, Any] = {}
     for layer in map(nest, layers):
         if "image_size" in layer:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fsbench.errors import UserError, unknown
-from fsbench.files import replacing
+from fsbench.files import replacing, typed_path
 from fsbench.paths import results_root
 
 if TYPE_CHECKING:
@@ -158,6 +158,7 @@ class Record(Part):
 
         try:
             with np.load(self.folder / EPISODES) as arrays:
+                check_format(arrays["format"].item() if "format" in arrays else None, self.folder / EPISODES)
                 return dict(arrays)
         except FileNotFoundError:
             return {}
@@ -227,7 +228,9 @@ def read_all(reference: bool = True) -> tuple[list[Record], list[str]]:
 
 def find(name: str | Path, reference: bool = True) -> Record:
     """A record by its folder, its id, or a start or end of its id that fits no other."""
-    path, name = Path(name).expanduser(), str(name)
+    path, name = typed_path(name), str(name)
+    if not name:  # as from a shell variable that was never set; it would fit every id
+        raise UserError("The run's name is empty. `fsbench list runs` shows the ids.")
     for folder in path, path.parent:
         if (folder / RECORD).is_file() and path in (folder, folder / RECORD):
             return read(folder.absolute())

@@ -39,7 +39,8 @@ def run_lock(run_id: str) -> FileLock:
 def discard(run_id: str) -> None:
     """Delete a run, so that it is trained afresh."""
     with exclusive(run_id):
-        shutil.rmtree(records.run_folder(run_id), ignore_errors=True)
+        if (folder := records.run_folder(run_id)).exists():
+            shutil.rmtree(folder)
 
 
 def finished(job: Job) -> Record | None:

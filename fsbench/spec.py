@@ -26,7 +26,9 @@ def parse(group: type[Group], values: Any, prefix: str = "") -> Group:
         raise unknown("setting", key, _keys(group, prefix))
     if error["type"] == "missing":
         raise UserError(f"The setting {key} is missing.")
-    raise UserError(f"Bad setting {key} = {error['input']!r}: {error['msg']}.")
+    is_group = error["type"] in ("model_type", "dict_type")
+    fault = f"it is a group of settings, to be set one by one as {key}.NAME" if is_group else error["msg"]
+    raise UserError(f"Bad setting {key} = {error['input']!r}: {fault}.")
 
 
 def _keys(group: type[BaseModel], prefix: str) -> list[str]:

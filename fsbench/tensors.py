@@ -42,5 +42,5 @@ def fingerprint(tensors: Mapping[str, Tensor]) -> str:
     hashed = hashlib.sha256()
     for name in sorted(tensors):
         hashed.update(name.encode())
-        hashed.update(tensors[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
+        hashed.update(tensors[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     return hashed.hexdigest()[:12]

@@ -100,6 +100,32 @@ def test_terms_are_added_and_dropped_by_flags():
     )
 
 
+def test_adding_a_term_that_is_there_keeps_its_settings():
+    assert demo("vlcl", **{"terms.contrastive": True}).spec == demo("vlcl").spec
+    added = demo(**{"beta": 3, "terms.contrastive": True}).spec
+    assert added.terms["contrastive"].weight == 3
+
+
+def test_words_that_users_type():
+    job = demo(**parse_assignments(["optimizer=adam", "test.shots=none", "test.retrieval=true"]))
+    assert (job.spec.optimizer.name, job.test.shots) == ("adam", ())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("mine.toml.txt", 'extends = "pn"', "must end in .toml"),
+        ("mine.toml", 'extends =\xa0"pn"', "non-breaking spaces"),
+        ("mine.toml", 'extends = "pn"\nbeta = 1', "mine has none"),
+        ("mine.toml", 'extends = "pn"\npreset = "cpu"', "give it with --preset"),
+    ],
+)
+def test_a_mistaken_recipe_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    with pytest.raises(UserError, match=message):
+        demo(str(tmp_path / name))
+
+
 @pytest.mark.parametrize(
     ("method", "settings", "message"),
     [
@@ -124,6 +150,17 @@ def test_terms_are_added_and_dropped_by_flags():
         ("pn", {"terms.episodic": False}, "no loss term"),
         ("pn", {"backbone.pretrained": True}, "no pretrained weights"),
         ("cl", {"terms.contrastive.queue": 5}, "must hold"),
+        ("cl", {"terms.contrastiv": False}, "Did you mean contrastive"),
+        ("cl", {"beta": 1, "terms.contrastive": False}, "cl has none"),
+        ("cl", {"temperature": 0.2}, r"Did you mean terms.contrastive.temperature\?"),
+        ("pn", {"episodes": 100}, "validation.episodes or test.episodes"),
+        ("pn", {"tset.ways": 3}, "Did you mean test.ways"),
+        ("pn", {"backbone": [1]}, "Bad setting backbone.name"),
+        ("pn", {"test.pca": 4}, "retrieval only"),
+        ("pn", {"start_from": "cl", "stage.seed": 3}, "not stage.seed"),
+        ("pn", {"start_from": "~no-such-user"}, "Unknown run"),
+        ("~no-such-user/mine.toml", {}, "Cannot read"),
+        ("./pn", {}, "Unknown method"),
     ],
 )
 def test_refusals(method, settings, message):
@@ -148,6 +185,34 @@ def test_a_run_starts_from_a_recipes_stage_or_from_another_run(tiny_job):
     assert tiny_job("pn", {"start_from": parent.id, "train.steps": 0}).spec.id == child.id
     with pytest.raises(UserError, match="keep its backbone"):
         tiny_job("pn", {"start_from": parent.id, "backbone": "resnet12"})
+
+
+def test_a_parent_that_a_job_would_not_find_is_refused(tiny_job, tmp_path):
+    parent = runner.execute(tiny_job())
+    with pytest.raises(UserError, match="stage holds"):
+        tiny_job("pn", {"start_from": parent.id, "stage.steps": 2})
+    moved = parent.folder.rename(tmp_path / "elsewhere")
+    with pytest.raises(UserError, match="put it at"):
+        tiny_job("pn", {"start_from": str(moved)})
+
+
+def test_start_from_leads_from_where_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shared").mkdir()
+    for folder, steps in (tmp_path, 11), (tmp_path / "shared", 22):
+        (folder / "first.toml").write_text(f'extends = "pn"\nsteps = {steps}')
+    (tmp_path / "shared/base.toml").write_text('extends = "pn"\nstart_from = "first.toml"')
+    (tmp_path / "mine.toml").write_text('extends = "shared/base.toml"')
+    assert demo("pn", start_from="first.toml").stage.spec.train.steps == 11
+    assert demo("mine.toml").stage.spec.train.steps == 22
+    assert demo("pn", start_from="PN+CL").stage.spec.method == "cl"
+
+
+def test_a_flag_for_a_stage_wins_however_the_recipe_spells_it(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'extends = "pn"\nstart_from = "cl"\nstage.train.steps = 1\n[presets.cpu]\nstage.steps = 2'
+    )
+    assert demo(str(tmp_path / "mine.toml"), **{"stage.train.steps": 3}).stage.spec.train.steps == 3
 
 
 def test_planning_loads_no_torch():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from fsbench import records, runner, tensors
+from fsbench import environment, records, runner, tensors
 from fsbench.data import store
 from fsbench.data.episodes import Sampler
 from fsbench.errors import UserError
@@ -13,7 +13,7 @@ from fsbench.model import load_model
 from fsbench.observer import Observer, Stopped
 from fsbench.settings.run import Optimizer
 from fsbench.training import run as training_run
-from fsbench.training.optimizer import learning_rate
+from fsbench.training.optimizer import build_optimizer, learning_rate
 from fsbench.training.trainer import Trainer
 
 
@@ -74,6 +74,43 @@ def test_a_stopped_run_checkpoints_and_resumes(tiny_job, steps_taken):
     assert records.existing(tiny_job().spec.id).status == "running"
     assert runner.execute(tiny_job()).status == "finished"
     assert steps_taken == [0, 1, 2, 3]
+
+
+def test_a_resumed_run_names_all_the_code_that_trained_it(tiny_job, monkeypatch):
+    class Stopper(Observer):
+        def should_stop(self):
+            return True
+
+    for commit in "aabc":
+        monkeypatch.setattr(environment, "revision", lambda commit=commit: {"commit": commit})
+        with pytest.raises(Stopped):
+            runner.execute(tiny_job(), Stopper())
+    found = runner.execute(tiny_job()).environment
+    assert [each["commit"] for each in (*found["resumed_from"], found)] == ["a", "b", "c"]
+
+
+def test_a_run_that_cannot_be_discarded_is_not_passed_off_as_new(tiny_job, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    run = runner.execute(tiny_job())
+    with monkeypatch.context() as patch:
+        patch.setattr("os.unlink", refuse)
+        with pytest.raises(PermissionError):
+            runner.discard(run.id)
+
+
+def test_an_empty_name_is_not_the_only_run(tiny_job):
+    runner.execute(tiny_job())
+    with pytest.raises(UserError, match="empty"):
+        records.find("")
+
+
+def test_episodes_of_a_newer_format_are_refused(tiny_job):
+    record = runner.execute(tiny_job())
+    np.savez(record.folder / records.EPISODES, format=2, **{record.scores[0].key: np.zeros(6)})
+    with pytest.raises(UserError, match="newer fsbench"):
+        record.episode_accuracies(record.scores[0])
 
 
 @pytest.mark.parametrize(("keep", "chosen"), [("best", 2), ("last", 4)])
@@ -166,6 +203,18 @@ def test_a_reference_record_is_never_taken_for_a_finished_run(tiny_job, results,
     runner.execute(tiny_job())
     assert len(steps_taken) == 8
     assert len(records.read_all()[0]) == 1
+
+
+def test_on_a_gpu_a_parameter_may_get_its_first_gradient_late():
+    class OnGpu(torch.nn.Parameter):
+        is_cuda = True  # chooses the kernels, which exist for the processor too
+
+    early, late = OnGpu(torch.zeros(1)), OnGpu(torch.zeros(1))
+    optimizer = build_optimizer(Optimizer(nesterov=False), [early, late])
+    for parameter in early, late:
+        parameter.sum().backward()
+        optimizer.step()
+    assert late.item() == pytest.approx(-0.1)
 
 
 def test_schedules():

@@ -47,7 +47,11 @@ def _runs() -> Rows:
         err.print(problem, markup=False, soft_wrap=True)
     yield "Run", "Status", "Preset", "Seed", "Scores"
     for record in found:
-        scores = ", ".join(f"{score.shots}-shot {score.accuracy:.2f}" for score in record.scores)
+        scores = ", ".join(
+            f"{score.split} " * (score.split != "test")
+            + f"{score.ways}-way {score.shots}-shot {score.accuracy:.2f}"
+            for score in record.scores
+        )
         yield record.id, record.status, str(record.spec.get("preset")), str(record.spec.get("seed")), scores
 
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,8 @@ Plugins = Annotated[
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; see docs/settings.md.")
 ]
+_COUNTS = {"shots", "steps", "ways", "queries", "episodes", "trials", "jobs", "gpus", "cpus"}
+_METAVARS = {"plugin": "FILE", "profile": "FILE", "out": "PATH", "setup": "LINE", "imbalance": "ALPHA"}
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -22,7 +25,20 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 class ListsCommand(TyperCommand):
-    """Lets `--seed 0 1 2` stand for `--seed 0 --seed 1 --seed 2`."""
+    """Lets `--seed 0 1 2` stand for `--seed 0 --seed 1 --seed 2`, and says so in the help."""
+
+    def get_help(self, ctx: Any) -> str:
+        """Values are named for what they are, and not by their Python type."""
+        for option in self.params:
+            word = max(option.opts, key=len).rpartition("-")[2]
+            if option.param_type_name == "argument":
+                option.metavar = option.metavar or word.upper()
+            elif not option.metavar:
+                name = "N" if word in _COUNTS else _METAVARS.get(word, word.upper())
+                option.metavar = name + "..." * option.multiple
+        return re.sub(
+            r"<(list\[)?(str|path|Path)]?>", lambda found: " " * len(found[0]), super().get_help(ctx)
+        )
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lists = {flag for option in self.params if option.multiple for flag in option.opts}

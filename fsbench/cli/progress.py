@@ -49,7 +49,8 @@ class Display(Observer):
 
     def progressed(self, step: int, logged: dict[str, float]) -> None:
         self.first = first_step, first_time = self.first or (step, time.monotonic())
-        if not self.estimated and (seconds := time.monotonic() - first_time) > _SETTLING_SECONDS:
+        seconds = time.monotonic() - first_time
+        if not self.estimated and step > first_step and seconds > _SETTLING_SECONDS:
             left = seconds / (step - first_step) * (self.steps - step)
             say(f"Expect about {timedelta(seconds=round(left))} more.")
             self.estimated = True

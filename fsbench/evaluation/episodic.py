@@ -33,7 +33,8 @@ def _take(features: Tensor, rows: Tensor) -> Tensor:
 def count_correct(head: Head, features: Tensor, episodes: Episodes) -> np.ndarray:
     """The right answers in each episode. A head that fits weights turns gradients on again by itself."""
     training = head.training
-    scores, answers = torch.cat(list(logits_in_batches(head.eval(), features, episodes))).max(-1)
+    best = [logits.max(-1) for logits in logits_in_batches(head.eval(), features, episodes)]
+    scores, answers = (torch.cat(parts) for parts in zip(*best, strict=True))
     head.train(training)
     if not scores.isfinite().all():
         raise DivergedError("its head's scores are not finite")

@@ -42,7 +42,7 @@ class Rotation(Term):
         else:
             self.blocks = nn.Sequential(_convolved(channels, 128), _convolved(128, 256))
             self.classifier = nn.Linear(256 * height * width, 4)
-        self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.blocks.to(memory_format=torch.channels_last)
 
     def before_step(self, step: Step) -> None:
         """All four turns share one pass. Only the upright copies go on to the few-shot loss."""

@@ -22,7 +22,9 @@ Precision = Literal["float32", "bfloat16"]
 Augmentation = Annotated[  # see data/augment.py; `--set` reads the word none as None
     Literal["none", "shift", "crop", "standard", "strong"], BeforeValidator(lambda value: value or "none")
 ]
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+OneOrMore = BeforeValidator(
+    lambda value: value if isinstance(value, list | tuple) else [] if value is None else [value]
+)
 
 
 class Train(Settings):

@@ -12,7 +12,8 @@ from fsbench.settings.run import Optimizer
 def build_optimizer(settings: Optimizer, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     shared: dict = {"lr": settings.lr, "weight_decay": settings.weight_decay}
-    shared["fused" if trained[0].is_cuda else "foreach"] = True
+    # Fused SGD fails on a parameter that gets its first gradient later than the others.
+    shared["fused" if trained[0].is_cuda and settings.name != "sgd" else "foreach"] = True
     if settings.name == "sgd":
         nesterov = settings.nesterov and settings.momentum > 0
         return torch.optim.SGD(trained, momentum=settings.momentum, nesterov=nesterov, **shared)

@@ -31,7 +31,7 @@ def complete(job: Job, observer: Observer) -> Record:
         record.write()
         return record
 
-    record = _begin(job, data, device)
+    record = _begin(job, data, device, record)
     try:
         test = Test(data, job.test, record.trained_on())
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -54,7 +54,7 @@ def complete(job: Job, observer: Observer) -> Record:
     return record
 
 
-def _begin(job: Job, data: Dataset, device: torch.device) -> Record:
+def _begin(job: Job, data: Dataset, device: torch.device, unfinished: Record | None) -> Record:
     spec = job.spec
     record = Record(
         id=spec.id,
@@ -64,6 +64,10 @@ def _begin(job: Job, data: Dataset, device: torch.device) -> Record:
         environment=environment.describe(device),
         folder=records.run_folder(spec.id),
     )
+    if unfinished and (record.folder / records.CHECKPOINT).exists():
+        earlier = [*unfinished.environment.pop("resumed_from", []), unfinished.environment]
+        if others := [each for each in earlier if each != record.environment]:
+            record.environment["resumed_from"] = others
     trained_on = set().union(*data.identities("train").values()) if spec.train.steps else set()
     if spec.parent:
         trained_on |= records.find_run(spec.parent).trained_on()

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 import typer
 
-from fsbench.cli import build_app
+from fsbench.cli import COMMANDS, build_app
 from fsbench.paths import PACKAGE
 
 QUICK = ["--dataset", "demo", "--preset", "smoke", "--steps", "2", "--set", "test.episodes=5"]
@@ -24,6 +25,7 @@ def test_run_eval_list_and_table(cli):
         (5, 5, 16),
     ]
     assert record["id"] in cli("list", "runs")[1]
+    assert "5-way 1-shot" in cli("list", "runs")[1]
     assert f"{record['scores'][0]['accuracy']:.2f}" in cli("table")[1]
 
     _, out, _ = cli("eval", "--shots", "1", "2", record["id"], "--episodes", "5", "--json")
@@ -67,6 +69,22 @@ def test_a_flag_takes_several_values(line, expected):
     name, *arguments = line.split()
     parsed = typer.main.get_command(build_app()).commands[name].make_context(name, arguments).params
     assert {key: parsed[key] for key in expected} == expected
+
+
+def test_force_deletes_nothing_for_a_run_that_cannot_start(cli):
+    run = ["run", "--method", "pn", *QUICK, "--set", "precision=float32"]
+    cli(*run)
+    for mistake in "runtime.device=cuda:99", "test.pca=4":
+        assert cli(*run, "--force", "--set", mistake)[0] == 1
+        assert "finished" in cli("list", "runs")[1]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_no_python_type(cli, command):
+    status, out, _ = cli(command, "--help")
+    assert status == 0
+    assert not re.search(r"<(list|str|int|float|path)", out)
+    assert command != "run" or ("--seed SEED..." in out and "--jobs N " in out)
 
 
 def test_list_shows_every_kind(cli):
