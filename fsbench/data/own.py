@@ -9,6 +9,7 @@ from fsbench.data.names import SPLIT_WORDS, key, plain
 from fsbench.errors import UserError, unknown
 from fsbench.files import read_toml, slug
 
+UNPUBLISHED = "it is not a published benchmark"
 KEYS = {"source": str, "split": dict, "invert": bool, "rotations": bool, "settings": dict}
 KINDS = {str: "a path in quotes", dict: "a table", bool: "true or false, without quotes"}
 
@@ -39,7 +40,7 @@ def describe(path: Path, name: str | None = None) -> OwnData:
             if splits.setdefault(label, SPLIT_WORDS[word.lower()]) != SPLIT_WORDS[word.lower()]:
                 raise UserError(f"{path} has the class {label!r} in two splits. Keep it in one.")
     images = path.parent / Path(table.pop("source")).expanduser()
-    return OwnData(Card(name, name, differences=["it is not a published benchmark"], **table), images, splits)
+    return OwnData(Card(name, name, differences=[UNPUBLISHED], **table), images, splits)
 
 
 def read_card(path: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Class splits for data that has no card."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
@@ -60,12 +62,13 @@ def left_by(placed: Mapping[str, str], parts: Collection[tuple[str, str | None]]
 def refuse_doubtful(names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        # Single letters do differ by case, in datasets of characters.
-        other = seen.setdefault(" ".join(name.casefold().split()) if len(name) > 2 else name, name)
+        folded = unicodedata.normalize("NFKC", name).casefold().rstrip(". ")
+        # Single letters do differ by case, in datasets of characters, and `A-` from `A`.
+        other = seen.setdefault(re.sub(r"[\s_-]+(?=\w)", " ", folded).strip() if name[2:] else name, name)
         if other != name:
             raise UserError(
-                f"The classes {other!r} and {name!r} differ only in letter case or spacing. Spell them alike "
-                "if they are one class, or rename one."
+                f"The classes {other!r} and {name!r} differ only in letter case, spacing or punctuation. "
+                "Spell them alike if they are one class, or rename one."
             )
     if len(seen) < 2:
         raise UserError(

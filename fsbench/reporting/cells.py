@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from fsbench.data.own import UNPUBLISHED
 from fsbench.errors import unknown
 from fsbench.reporting.grouping import unique
 from fsbench.reporting.layout import MARKS, Entry
@@ -79,4 +80,5 @@ def _copy_note(result: Result) -> str | None:
     source = result.seeds[0].record.dataset
     if result.benchmark:
         return None
-    return f"Not a published benchmark: {source.name} ({'; '.join(source.differences)})."
+    reasons = "; ".join(reason for reason in source.differences if reason != UNPUBLISHED)
+    return f"Not a published benchmark: {source.name}{f' ({reasons})' if reasons else ''}."

@@ -105,15 +105,18 @@ def tables(firsts: Sequence[Result], seconds: Sequence[Result]) -> list[Table]:
             frozenset(item for item in side.items() if item[0] not in ("shots", "metric")) for side in sides
         )
 
-    return [_table(same) for same in grouped(pairs, same_table).values()]
+    copies = {(pair.first.facts["dataset"], pair.first.facts["fingerprint"]) for pair in pairs}
+    several = len(copies) > len(dict(copies))
+    return [_table(same, several) for same in grouped(pairs, same_table).values()]
 
 
-def _table(pairs: list[Comparison]) -> Table:
+def _table(pairs: list[Comparison], with_copy: bool) -> Table:
     sides = [pairs[0].first, pairs[0].second]
     common, named = labels.names(sides)
     seeds = [", ".join(str(found.seed) for found in side.seeds) for side in sides]
     a, b = (f"{name} (seed{'s' * (',' in some)} {some})" for name, some in zip(named, seeds, strict=True))
     dataset, lines, verdicts = sides[0].facts["dataset"], [], []
+    dataset += f", {labels.phrase('fingerprint', sides[0].facts['fingerprint'])}" * with_copy
     for pair in pairs:
         test = labels.test_name(pair.first)
         found = {unit: over for unit in _OVER if (over := pair.over(unit))}

@@ -85,6 +85,12 @@ def test_one_class_never_passes_for_two(groups, message, class_folders):
         find(class_folders([f"{group}/{name}" for group in groups for name in THREE]))
 
 
+@pytest.mark.parametrize("other", ["barn_owl", "Barn-owl", "barn owl.", "\uff42arn owl"])
+def test_two_spellings_of_a_class_are_refused(other):
+    with pytest.raises(UserError, match="differ only in"):
+        assign([("barn owl", "train"), (other, "test")], {})
+
+
 def test_classes_that_sound_like_splits_are_classes(class_folders):
     names = ["base camp", "goat", "training camp"]
     assert list(find(class_folders(names)).counts("all")) == names

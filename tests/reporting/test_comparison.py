@@ -99,3 +99,11 @@ def test_what_cannot_be_paired_is_refused_with_the_cause(make, cli):
         status, out, err = cli("compare", run.id, other)
         assert (status, out) == (1, "")
         assert cause in err
+
+
+def test_two_copies_of_a_dataset_are_named(make, rows):
+    for copy, accuracy in ("a" * 12, 45), ("b" * 12, 50):
+        make("cl", accuracy, copy=copy)
+        make("pn", 40, copy=copy)
+    found = {(row["dataset"], row["A - B"]) for row in rows("compare", "cl", "pn")}
+    assert found == {("cars, copy aaaaaa", "5.0"), ("cars, copy bbbbbb", "10.0")}
