@@ -210,6 +210,10 @@ def _check_request(params: Mapping[str, Any], settings: Mapping[str, Any], sampl
             )
         if key.partition(".")[0] in ("test", "runtime"):
             raise UserError(f"{key} changes nothing that a run learns, so there is nothing to sweep.")
+        if key == "seed":
+            raise UserError(
+                "The best seed is luck, not a setting. For several, use `fsbench run --seed 0 1 2`."
+            )
         if ALIASES.get(key, key) in fixed:
             raise UserError(f"{key} is both fixed and swept. Leave out one of the two.")
 

@@ -65,6 +65,11 @@ def test_wrapping_folders_change_nothing(pattern, class_folders, write, png):
     assert find(wrapped).fingerprint == find(class_folders()).fingerprint
 
 
+def test_a_stray_image_never_merges_a_group_of_classes(class_folders):
+    with pytest.raises(UserError, match="Greek holds images beside its folders"):
+        find(class_folders(["Greek", "Greek/alpha", "Greek/beta", "Latin/a", "Latin/b"]))
+
+
 def test_nested_and_loose_images_are_announced(class_folders, write, png, caplog):
     class_folders(["Greek/alpha", "Greek/beta", "Greek/beta/more", "Latin/alpha"])
     dataset = find(write({"cover.jpg": png("cover")}))

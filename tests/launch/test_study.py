@@ -112,6 +112,7 @@ def test_workers_that_come_and_go_finish_each_trial_once(seed):
         (["lr=0.1:1"], {"sampler": "grid"}, "needs a list"),
         (["image_size=32:64"], {}, "cannot take a range"),
         (["test.episode_seed=1,2"], {}, "nothing to sweep"),
+        (["seed=1,2"], {}, "luck"),
         (["train.shots=1,5"], {}, "cannot be compared"),
         ([], {"settings": {"terms.contrastive.weight": 1}}, "both fixed and swept"),
         ([], {"settings": {"validation.count": 0}}, "chooses by validation accuracy"),

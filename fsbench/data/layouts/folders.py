@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -75,12 +75,19 @@ def read_own(tree: Tree, quiet: bool) -> Iterator[Entry]:
 
 
 def refuse_unclear(classes: Mapping[Path, tuple[str, str | None]]) -> None:
-    """Folders that may well put one class in two splits, under two names."""
+    """Folders that may well put one class in two splits under two names, or several classes under one."""
     examples = {part is not None: folder for folder, (_, part) in classes.items()}
     if len(examples) > 1:
         raise UserError(
             f"{examples[False]} is in no split, unlike {examples[True]}. Move it into a folder called train, "
             "val or test, or out of the source."
+        )
+    folders = Counter(classes.values())
+    holders = {classes[folder.parent]: folder.parent for folder in classes if folder.parent in classes}
+    if 0 < len(holders) < len(folders) and min(folders.values()) > 1:
+        raise UserError(
+            f"{min(holders.values())} holds images beside its folders, so it is unclear whether it is a class "
+            "or they are. Move those images out, or give a CSV file with the columns path and label."
         )
     by_name = defaultdict(set)
     for label, _ in classes.values():
