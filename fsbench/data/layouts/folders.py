@@ -86,8 +86,8 @@ def refuse_unclear(classes: Mapping[Path, tuple[str, str | None]]) -> None:
     holders = {classes[folder.parent]: folder.parent for folder in classes if folder.parent in classes}
     if 0 < len(holders) < len(folders) and min(folders.values()) > 1:
         raise UserError(
-            f"{min(holders.values())} holds images beside its folders, so it is unclear whether it is a class "
-            "or they are. Move those images out, or give a CSV file with the columns path and label."
+            f"{min(holders.values())} holds images beside its folders, so it is unclear whether it is a "
+            "class or they are. Move those images out, or give a CSV file with the columns path and label."
         )
     by_name = defaultdict(set)
     for label, _ in classes.values():
