@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 import fsbench.settings
 from fsbench import plugins
 from fsbench.errors import UserError, unknown
-from fsbench.files import read_toml, slug, typed_path
+from fsbench.files import read_toml, typed_path
 from fsbench.paths import bundled
 from fsbench.settings.base import Component
 
@@ -84,14 +85,12 @@ def is_method(name: str) -> bool:
 
 
 def _named(name: str) -> Recipe | None:
-    if name.startswith((".", "/")):  # ./pn is a file, and not the method of that name
-        return None
     spelling = _spelling(name)
     return next((it for it in recipes().values() if spelling in map(_spelling, (it.name, it.title))), None)
 
 
 def _spelling(name: str) -> str:
-    return slug(name.replace("++", " plus plus"))
+    return re.sub(r"[\s+_-]+", "-", name.lower().replace("++", " plus plus")).strip("-")
 
 
 def lineage(last: Recipe) -> list[Recipe]:

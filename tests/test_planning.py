@@ -161,6 +161,8 @@ def test_a_mistaken_recipe_is_refused(tmp_path, name, text, message):
         ("pn", {"start_from": "~no-such-user"}, "Unknown run"),
         ("~no-such-user/mine.toml", {}, "Cannot read"),
         ("./pn", {}, "Unknown method"),
+        ("pn,cl", {}, "Unknown method"),
+        ("pn", {"test.queries": 40}, "test.queries to 35"),
     ],
 )
 def test_refusals(method, settings, message):

@@ -28,7 +28,7 @@ class Test:
         where = f"{data.name} {protocol.split}"
         if self.excluded:
             where += f", without the {len(self.excluded)} classes that the run was trained on,"
-        for shots in protocol.shots:
+        for shots in sorted(protocol.shots, reverse=True):  # so that the advice suits them all
             check_fit(self.sizes, protocol.ways, shots, protocol.queries, where, "test.")
         if protocol.retrieval and sum(size > 1 for size in self.sizes.values()) < 2:
             raise UserError(f"Retrieval needs two classes of two or more images, which {where} lacks.")
