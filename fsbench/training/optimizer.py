@@ -9,16 +9,21 @@ from torch import nn
 from fsbench.settings.run import Optimizer
 
 
-def build_optimizer(settings: Optimizer, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+def build_optimizer(
+    settings: Optimizer, parameters: Iterable[nn.Parameter], fused: bool
+) -> torch.optim.Optimizer:
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     shared: dict = {"lr": settings.lr, "weight_decay": settings.weight_decay}
-    # Fused SGD fails on a parameter that gets its first gradient later than the others.
-    shared["fused" if trained[0].is_cuda and settings.name != "sgd" else "foreach"] = True
-    if settings.name == "sgd":
-        nesterov = settings.nesterov and settings.momentum > 0
-        return torch.optim.SGD(trained, momentum=settings.momentum, nesterov=nesterov, **shared)
-    adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
-    return adam(trained, betas=(settings.momentum, 0.999), **shared)
+    shared["fused" if fused else "foreach"] = True
+    if settings.name != "sgd":
+        adam = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
+        return adam(trained, betas=(settings.momentum, 0.999), **shared)
+    nesterov = settings.nesterov and settings.momentum > 0
+    sgd = torch.optim.SGD(trained, momentum=settings.momentum, nesterov=nesterov, **shared)
+    if fused and settings.momentum:  # it would fail on a parameter whose first gradient comes late
+        for parameter in trained:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
 
 
 def learning_rate(settings: Optimizer, index: int, steps: int) -> float:

@@ -23,7 +23,8 @@ class Trainer(nn.Module):
         self.term_modules = nn.ModuleDict(self.terms)
         self.to(context.device).train()
         shared = [parameter for term in self.terms.values() for parameter in term.shared_parameters()]
-        self.optimizer = build_optimizer(context.spec.optimizer, [*self.model.parameters(), *shared])
+        fused = context.device.type == "cuda"
+        self.optimizer = build_optimizer(context.spec.optimizer, [*self.model.parameters(), *shared], fused)
 
     @property
     def optimizers(self) -> list[torch.optim.Optimizer]:
