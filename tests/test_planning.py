@@ -136,6 +136,8 @@ def test_a_mistaken_recipe_is_refused(tmp_path, name, text, message):
         ("pn", {"head": "prototype"}, "Did you mean prototypes"),
         ("pn", {"backbone": "conv-4"}, "Did you mean conv4"),
         ("pn", {"beta": 1}, "pn has none"),
+        ("pn", {"lr": 1e39}, "optimizer.lr"),
+        ("pn", {"train.tasks": 10**11}, "train.tasks"),
         ("pn", {"lr": -1}, "optimizer.lr = -1"),
         ("pn", {"lr": float("nan")}, "optimizer.lr = nan"),
         ("pn", {"train": 5}, "train = 5"),

@@ -205,16 +205,18 @@ def test_a_reference_record_is_never_taken_for_a_finished_run(tiny_job, results,
     assert len(records.read_all()[0]) == 1
 
 
-def test_on_a_gpu_a_parameter_may_get_its_first_gradient_late():
-    class OnGpu(torch.nn.Parameter):
-        is_cuda = True  # chooses the kernels, which exist for the processor too
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_the_fused_optimiser_of_a_gpu_takes_the_same_steps_even_if_a_gradient_comes_late(name):
+    def trained(fused):
+        early, late = (torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(2))
+        optimizer = build_optimizer(Optimizer(name=name), [early, late], fused)
+        for step in range(4):
+            (early * late if step else early).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return early, late
 
-    early, late = OnGpu(torch.zeros(1)), OnGpu(torch.zeros(1))
-    optimizer = build_optimizer(Optimizer(nesterov=False), [early, late])
-    for parameter in early, late:
-        parameter.sum().backward()
-        optimizer.step()
-    assert late.item() == pytest.approx(-0.1)
+    torch.testing.assert_close(trained(fused=True), trained(fused=False))
 
 
 def test_schedules():

@@ -32,7 +32,7 @@ class Train(Settings):
     ways: Ways = 5
     shots: PositiveInt = 1
     queries: PositiveInt = 4  # of each class
-    tasks: PositiveInt = 1  # episodes in a step
+    tasks: Annotated[int, Field(gt=0, le=10_000)] = 1  # episodes in a step
     augment: Augmentation = "shift"
     flip: bool = True
 
@@ -43,7 +43,7 @@ class Train(Settings):
 
 class Optimizer(Settings):
     name: Literal["sgd", "adam", "adamw"] = "sgd"
-    lr: PositiveFloat = 0.1
+    lr: Annotated[float, Field(gt=0, le=1e30)] = 0.1
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9  # Adam's first beta too
     nesterov: bool = True
     weight_decay: NonNegativeFloat = 5e-4
