@@ -47,7 +47,7 @@ def test_what_changes_the_weights_changes_the_id(setting):
     assert demo("cl", **base | setting).spec.id != demo("cl", **base).spec.id
 
 
-@pytest.mark.parametrize("setting", [{"test.ways": 3}, {"runtime.recompute": True}, {"beta": 2}, {"seed": 0}])
+@pytest.mark.parametrize("setting", [{"test.ways": 3}, {"runtime.recompute": True}, {"beta": 0.5}, {"seed": 0}])
 def test_nothing_else_does(setting):
     assert demo("cl", **setting).spec.id == demo("cl").spec.id
 
@@ -76,7 +76,7 @@ def test_precedence(tmp_path):
     )
     spec = demo(str(recipe), seed=6).spec
     assert (spec.method, spec.optimizer.lr, spec.train.shots, spec.seed) == ("mine", 0.5, 3, 6)
-    assert spec.terms["contrastive"].weight == 2
+    assert spec.terms["contrastive"].weight == 0.5
 
 
 def test_changing_a_component_drops_the_old_ones_settings():
