@@ -47,7 +47,9 @@ def test_what_changes_the_weights_changes_the_id(setting):
     assert demo("cl", **base | setting).spec.id != demo("cl", **base).spec.id
 
 
-@pytest.mark.parametrize("setting", [{"test.ways": 3}, {"runtime.recompute": True}, {"beta": 0.5}, {"seed": 0}])
+@pytest.mark.parametrize(
+    "setting", [{"test.ways": 3}, {"runtime.recompute": True}, {"beta": 0.5}, {"seed": 0}]
+)
 def test_nothing_else_does(setting):
     assert demo("cl", **setting).spec.id == demo("cl").spec.id
 
