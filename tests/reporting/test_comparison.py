@@ -62,11 +62,11 @@ def test_a_run_does_not_differ_from_itself(make, rows):
 
 def test_a_method_means_its_recipe_unless_settings_are_given(make, cli, rows):
     make("pn", 40)
-    for beta, accuracy in (0.5, 45), (5.0, 50):
+    for beta, accuracy in (1.5, 45), (5.0, 50):
         make("vlcl", accuracy, {"beta": beta})
     status, _, err = cli("compare", "vlcl", "pn")
     assert status == 1
-    assert "beta=0.5" in err
+    assert "beta=1.5" in err
     assert line(rows("compare", "vlcl,beta=5", "pn"), "episodes")[0] == 10
     make("vlcl", 55)
     assert line(rows("compare", "vlcl", "pn"), "episodes")[0] == 15

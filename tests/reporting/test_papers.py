@@ -90,7 +90,7 @@ def test_a_row_takes_the_runs_nearest_to_its_recipe(make, rows):
     for accuracy, settings in (30, {"steps": 0}), (40, {"steps": 7}), (50, {"steps": 7, "beta": 5.0}):
         make("vlcl", accuracy, settings, dataset="miniimagenet")
     assert [row["1-shot"] for row in source(rows("table", "table1"), "ours") if row["1-shot"]] == ["40.0"]
-    assert [row["1-shot"] for row in source(rows("table", "table4"), "ours")] == ["", "", "40.0", "50.0"]
+    assert [row["1-shot"] for row in source(rows("table", "table4"), "ours")] == ["40.0", "", "", "50.0"]
 
 
 def test_a_baseline_appears_once_it_has_been_run(make, rows):

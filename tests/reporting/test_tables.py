@@ -33,7 +33,7 @@ def test_the_disjoint_interval_comes_with_the_accuracy_of_its_own_tasks(make, ro
 
 
 CHANGES = [
-    ({"beta": 0.5}, "beta=0.5"),
+    ({"beta": 1.5}, "beta=1.5"),
     ({"lr": 0.7}, "lr=0.7"),
     ({"steps": 0}, "untrained"),
     ({"steps": 12345}, "12,345 steps"),
@@ -279,7 +279,7 @@ def test_the_frame_has_a_row_for_each_result(make):
     for seed in 0, 1:
         make("cl", 40 + 5 * seed, {"seed": seed})
     make("pn", 30)
-    table = frame({"method": "cl", "beta": [2, 7]})
+    table = frame({"method": "cl", "beta": [0.5, 7]})
     assert table[["shots", "value", "seeds"]].to_numpy().tolist() == [[1, 42.5, 2], [5, 52.5, 2]]
     assert frame({"shots": 1, "method": "cl"}, by_seed=True).set_index("seed")["value"].to_dict() == {
         0: 40,
