@@ -15,6 +15,10 @@ class DivergedError(UserError):
         return f"The model diverged: {self.args[0]}. It has no score. Try a lower rate, as in --set lr=0.01."
 
 
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, UserError) else repr(error)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The refusal of an unknown name, with the nearest known ones."""
     names = sorted(known)

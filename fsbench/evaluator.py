@@ -1,6 +1,5 @@
 """Scores a finished run or a bare backbone on any dataset with any head, in a record of its own."""
 
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,8 +72,7 @@ class Evaluation:
 
                 score(record, device := use_device(self.subject.runtime.device))
                 record.folder.mkdir(parents=True, exist_ok=True)
-                for name, sha in (self.subject.spec.plugins | self.subject.plugins).items():
-                    shutil.copyfile(plugins.kept(sha), record.folder / f"{name}.py")
+                plugins.copy_into(record.folder, self.subject.spec.plugins | self.subject.plugins)
                 record.environment = environment.describe(device)
                 record.write()
         return asked(record, self.test)

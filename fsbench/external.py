@@ -20,6 +20,7 @@ from fsbench.errors import UserError
 from fsbench.evaluation.features import CALIBRATION_IMAGES, in_batches, spread
 from fsbench.evaluation.protocol import Test
 from fsbench.evaluation.scoring import add_retrieval, add_scores
+from fsbench.model import seeded
 from fsbench.overrides import stack
 from fsbench.records import Record
 from fsbench.settings.base import BackboneSettings
@@ -74,8 +75,7 @@ def evaluate(
             raise UserError(f"training_features must have {features.shape[1]} columns, as the features do.")
 
     def score(record: Record, device: torch.device) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(subject.spec.seed)
+        with seeded(subject.spec.seed):
             head = subject.head.build(FeatureShape(features.shape[1])).to(device).eval()
         there = {key: matrix.to(device) for key, matrix in inputs.items()}
         if subject.head.calibrated:

@@ -1,5 +1,6 @@
 """What this machine offers, found without loading torch where there is no GPU."""
 
+import os
 import shutil
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,11 @@ def has_gpu() -> bool:
     import torch
 
     return torch.cuda.is_available()
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _processor() -> str:

@@ -1,5 +1,8 @@
 """An encoder and its head, built from a spec or loaded from a run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import nn
 
@@ -11,14 +14,21 @@ from fsbench.settings.base import HeadSettings
 from fsbench.spec import Spec, parse
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Repeatable random numbers on the CPU, leaving the caller's as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the GPUs too
+        yield
+
+
 class Model(nn.Module):
     def __init__(self, spec: Spec, trained: bool = False) -> None:
         """`trained`: the weights are about to be replaced, so none need be fetched."""
         super().__init__()
         self.spec = spec
         backbone = spec.backbone.model_copy(update={"pretrained": False}) if trained else spec.backbone
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(spec.seed)  # manual_seed would reseed the GPUs too
+        with seeded(spec.seed):
             self.encoder = Encoder(backbone, spec.image_size, spec.precision)
             self.head: Head = spec.head.build(self.encoder.shape)
 
@@ -26,8 +36,7 @@ class Model(nn.Module):
         """The model's own head, or another for the same features. A learned one keeps its weights."""
         if settings == self.spec.head:
             return self.head
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.spec.seed)
+        with seeded(self.spec.seed):
             head = settings.build(self.encoder.shape)
         if settings.needs_training:
             head.load_state_dict(self.head.state_dict())

@@ -4,6 +4,7 @@ A spec names a plug-in by that hash, so a later edit changes no queued job, and 
 executes only code that this user has once handed to fsbench.
 """
 
+import shutil
 import sys
 import traceback
 from contextlib import suppress
@@ -45,6 +46,12 @@ def load(name: str, sha: str) -> ModuleType:
             "--plugin."
         )
     return _execute(sha)
+
+
+def copy_into(folder: Path, hashes: dict[str, str]) -> None:
+    """Leave a copy of each beside a record, for people to read."""
+    for name, sha in hashes.items():
+        shutil.copyfile(kept(sha), folder / f"{name}.py")
 
 
 def source_of(component: Component) -> str | None:

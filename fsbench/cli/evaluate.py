@@ -61,6 +61,6 @@ def evaluate(
     ]
     for evaluation in evaluations:
         record = evaluation.complete(evaluation.score_model, force)
-        print(record.to_json()) if as_json else show_scores(record, record.scores)
+        print(record.to_json()) if as_json else show_scores(record)
     if (used := evaluations[0].subject.spec.backbone).pretrained:
         say(f"{used.name} was pretrained on outside data, which may include these classes.")

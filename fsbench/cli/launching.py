@@ -11,9 +11,9 @@ from fsbench.cli.console import out
 from fsbench.cli.executors import Where
 from fsbench.cli.following import counted, follow, plain_table
 from fsbench.cli.progress import Display, say, show_scores
-from fsbench.errors import UserError
+from fsbench.errors import UserError, describe
 from fsbench.launch import local, slurm, status
-from fsbench.launch.notes import describe, is_held
+from fsbench.launch.notes import is_held
 from fsbench.launch.observers import Interrupts, Together, Tracker
 from fsbench.launch.status import JobRow
 from fsbench.launch.submissions import Work
@@ -150,5 +150,4 @@ def _run_inline(tasks: Sequence[Task], show: bool) -> bool:
 def _show(task: Task, record: Record, count: int) -> None:
     if count > 1:
         out.print(f"{task.label}: ", end="", markup=False, soft_wrap=True)
-    shown = task.shown(record)
-    show_scores(shown, shown.scores)
+    show_scores(task.shown(record))

@@ -1,7 +1,6 @@
 """Shows a run as it trains, and its scores when it ends."""
 
 import time
-from collections.abc import Iterable
 from datetime import timedelta
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -9,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from fsbench.cli.console import err, out
 from fsbench.evaluation.protocol import describe_retrieval
 from fsbench.observer import Observer
-from fsbench.records import Choice, Record, Score
+from fsbench.records import Choice, Record
 
 _SETTLING_SECONDS = 2  # of steady steps, before the time is estimated
 
@@ -76,9 +75,9 @@ def say(text: str) -> None:
     err.print(text, markup=False, soft_wrap=True)
 
 
-def show_scores(record: Record, scores: Iterable[Score]) -> None:
+def show_scores(record: Record) -> None:
     lines = [record.id]
-    for score in scores:
+    for score in record.scores:
         lines.append(
             f"  {score.dataset} {score.split}, {score.head}{' (transductive)' * score.transductive}, "
             f"{score.ways}-way {score.shots}-shot: {score.accuracy:.2f} ± {score.ci95:.2f}"

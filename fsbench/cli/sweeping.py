@@ -111,6 +111,5 @@ def _show(sweep: Sweep, study: Study, as_json: bool) -> list[Trial]:
         score = f"validation {record.validation.accuracy:.2f} ± {record.validation.ci95:.2f}"
         out.print(f"\n{heading}: {' '.join(spell(winner.params))}, {score}", markup=False, soft_wrap=True)
         if not study.remaining():  # a test score seen earlier could steer the search
-            shown = Task(job=job, label="").shown(record)
-            show_scores(shown, shown.scores)
+            show_scores(Task(job=job, label="").shown(record))
     return trials

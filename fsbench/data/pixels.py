@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fsbench import hardware
 from fsbench.data import index
 from fsbench.data.images import UnreadableError, decode
 from fsbench.errors import UserError
@@ -64,8 +65,7 @@ def write_pixels(path: Path, split: str, count: int, side: int, *, crop: bool, i
 
 def in_threads(work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
     """An ordered parallel map that, unlike `Executor.map`, runs only a little ahead of its consumer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MAX_THREADS)
+    threads = min(hardware.cores(), MAX_THREADS)
     pending: deque[Future] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for task in tasks:

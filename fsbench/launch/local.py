@@ -26,12 +26,8 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def usual_jobs() -> int:
-    return len(visible_gpus()) or max(1, _cores() // _CORES_PER_JOB)
+    return len(visible_gpus()) or max(1, hardware.cores() // _CORES_PER_JOB)
 
 
 @contextmanager
@@ -39,7 +35,7 @@ def running(works: Sequence[Work], jobs: int | None = None) -> Iterator[Submissi
     """Run the jobs during the block, and await them at its end. An exception stops them at a checkpoint."""
     submission, gpus = submissions.create(works, "local"), visible_gpus()
     jobs = min(len(works), jobs or usual_jobs())
-    environment = submission.environment(threads=max(1, _cores() // jobs))
+    environment = submission.environment(threads=max(1, hardware.cores() // jobs))
     paths = str(submission.code_folder), os.environ.get("PYTHONPATH")
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if "OMP_NUM_THREADS" in os.environ:

@@ -17,10 +17,6 @@ def jobs_root() -> Path:
     return results_root() / "jobs"
 
 
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, UserError) else repr(error)
-
-
 def is_held(lock: BaseFileLock) -> bool:
     """Whether a living process has the lock."""
     if not Path(lock.lock_file).exists():

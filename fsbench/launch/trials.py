@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from optuna.trial import FrozenTrial, TrialState
 
 from fsbench import runner
-from fsbench.errors import DivergedError, UserError
+from fsbench.errors import DivergedError, UserError, describe
 from fsbench.launch.grid import spell
-from fsbench.launch.notes import Progress, describe
+from fsbench.launch.notes import Progress
 from fsbench.launch.observers import Together
 from fsbench.launch.search import Params, Sweep
 from fsbench.launch.study import Study

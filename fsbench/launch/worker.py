@@ -6,9 +6,8 @@ import time
 import traceback
 from pathlib import Path
 
-from fsbench.errors import UserError
+from fsbench.errors import UserError, describe
 from fsbench.launch import submissions
-from fsbench.launch.notes import describe
 from fsbench.launch.observers import Interrupts, Together, Tracker
 from fsbench.launch.submissions import Submission
 from fsbench.observer import Observer, Stopped

@@ -1,7 +1,5 @@
 """Takes a job from wherever it stands to a finished record."""
 
-import shutil
-
 import torch
 
 from fsbench import environment, plugins, records, tensors
@@ -9,7 +7,7 @@ from fsbench.data import store
 from fsbench.data.batches import Images
 from fsbench.data.store import Dataset
 from fsbench.devices import use_device
-from fsbench.errors import UserError
+from fsbench.errors import UserError, describe
 from fsbench.evaluation.protocol import Test
 from fsbench.evaluation.scoring import score_model
 from fsbench.evaluation.validation import validator
@@ -47,7 +45,7 @@ def complete(job: Job, observer: Observer) -> Record:
         _fail(record, message)
         raise UserError(message) from None
     except Exception as error:
-        _fail(record, str(error) if isinstance(error, UserError) else repr(error))
+        _fail(record, describe(error))
         raise
     record.status = "finished"
     record.write()
@@ -72,8 +70,7 @@ def _begin(job: Job, data: Dataset, device: torch.device, unfinished: Record | N
     if spec.parent:
         trained_on |= records.find_run(spec.parent).trained_on()
     record.write_beside(records.CLASSES, {"trained_on": sorted(trained_on)})
-    for name, sha in spec.plugins.items():
-        shutil.copyfile(plugins.kept(sha), record.folder / f"{name}.py")
+    plugins.copy_into(record.folder, spec.plugins)
     record.write()
     return record
 

@@ -9,6 +9,7 @@ from fsbench import records, tensors
 from fsbench.data import store
 from fsbench.data.augment import crop
 from fsbench.data.batches import Images
+from fsbench.model import seeded
 from fsbench.objectives.transformer import SpatialTransformer
 from fsbench.records import Record
 from fsbench.reporting.figures import style
@@ -30,8 +31,7 @@ def learned_views(run: Record, count: int = 8) -> Figure:
     figure, grid = style.panels(3, len(rows), 0.82 * len(rows) + 0.25, 2.55)
     pictures = [images]
     for number, colour in enumerate(style.COLOURS[4:6]):
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0):
             transformer = SpatialTransformer(settings, spec.image_size).eval()
             transformer.load_state_dict(tensors.under(f"contrastive.views.transformers.{number}.", weights))
             scale, shift = transformer(images)
